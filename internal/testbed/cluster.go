@@ -1,0 +1,147 @@
+package testbed
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/natscout/natscout/internal/testbed/internal/port"
+)
+
+// Cluster is a full mesh of embedded NATS servers.
+type Cluster struct {
+	tb   testing.TB
+	name string
+	opts []Option
+
+	mu    sync.Mutex
+	nodes []*Server // oldest first, stopped ones included
+}
+
+// StartCluster starts n servers named n1, n2 and so on, and waits until each
+// has a route to every other and, with JetStream, until they have a meta leader.
+func StartCluster(tb testing.TB, n int, opts ...Option) *Cluster {
+	tb.Helper()
+	c := &Cluster{tb: tb, name: "testbed-" + rand.Text()[:8], opts: opts}
+	for range n {
+		c.newNode(nil)
+	}
+	nodes := c.all()
+	for _, s := range nodes {
+		c.join(s)
+	}
+	if n > 0 && nodes[0].opts.JetStream {
+		Eventually(tb, c.hasMetaLeader, "no JetStream meta leader")
+	}
+	return c
+}
+
+// Add starts a node with the cluster's options and then opts, and waits until
+// it has a route to every running node.
+func (c *Cluster) Add(opts ...Option) *Server {
+	c.tb.Helper()
+	s := c.newNode(opts)
+	c.join(s)
+	return s
+}
+
+// Servers returns the running nodes, oldest first.
+func (c *Cluster) Servers() []*Server {
+	return slices.DeleteFunc(c.all(), func(s *Server) bool {
+		srv := s.current()
+		return srv == nil || !srv.Running()
+	})
+}
+
+// URLs returns the client URLs of the running nodes, oldest first.
+func (c *Cluster) URLs() []string {
+	var urls []string
+	for _, s := range c.Servers() {
+		urls = append(urls, s.URL())
+	}
+	return urls
+}
+
+// ByID returns the node, running or stopped, with the given server ID, or nil.
+func (c *Cluster) ByID(serverID string) *Server {
+	for _, s := range c.all() {
+		if srv := s.current(); srv != nil && srv.ID() == serverID {
+			return s
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) all() []*Server {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.nodes)
+}
+
+func (c *Cluster) newNode(opts []Option) *Server {
+	c.tb.Helper()
+	s := newServer(c.tb, c.opts)
+	s.cluster = c
+	s.opts.ServerName = fmt.Sprint(cmp.Or(s.opts.ServerName, "n"), len(c.all())+1)
+	routing := &s.opts.Cluster
+	routing.Name = cmp.Or(routing.Name, c.name)
+	routing.Host, routing.Port = port.Host, port.Reserve(c.tb)
+	// A pool's routes are opened one by one, with a pause between them.
+	routing.PoolSize = -1
+	s.apply(opts)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.nodes = append(c.nodes, s)
+	return s
+}
+
+func (c *Cluster) join(s *Server) {
+	c.tb.Helper()
+	s.start()
+	c.tb.Cleanup(s.Stop)
+	c.waitForMesh()
+}
+
+// routesFor returns the routes that s starts with. One running node is enough,
+// since gossip brings the rest, and with more, two nodes may dial each other at
+// once, drop both links as duplicates and pause for a second. JetStream sizes
+// its meta group by the configured routes, so it gets them all.
+func (c *Cluster) routesFor(s *Server) []*url.URL {
+	peers := c.all()
+	if !s.opts.JetStream {
+		peers = c.Servers()
+		peers = peers[:min(1, len(peers))]
+	}
+	var routes []*url.URL
+	for _, p := range peers {
+		routes = append(routes, &url.URL{Scheme: "nats", Host: port.Addr(p.opts.Cluster.Port)})
+	}
+	return routes
+}
+
+func (c *Cluster) waitForMesh() {
+	c.tb.Helper()
+	Eventually(c.tb, func() bool {
+		nodes := c.Servers()
+		return !slices.ContainsFunc(nodes, func(s *Server) bool { return s.NumRemotes() != len(nodes)-1 })
+	}, "cluster did not form a full mesh")
+}
+
+// hasMetaLeader reports whether a leader knows every node and all follow it,
+// which a stream with a replica on each node needs.
+func (c *Cluster) hasMetaLeader() bool {
+	nodes := c.Servers()
+	led := false
+	for _, s := range nodes {
+		if !s.JetStreamIsCurrent() {
+			return false
+		}
+		led = led || s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) == len(nodes)
+	}
+	return led
+}

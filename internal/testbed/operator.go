@@ -1,0 +1,75 @@
+package testbed
+
+import (
+	"testing"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nkeys"
+	"github.com/stretchr/testify/require"
+)
+
+// Operator is a NATS operator with one account, for JWT logins.
+type Operator struct {
+	tb         testing.TB
+	claims     *jwt.OperatorClaims
+	account    nkeys.KeyPair
+	accountID  string
+	accountJWT string
+}
+
+// User is a login to an [Operator]'s account.
+type User struct {
+	JWT  string // the user's claims, signed by the account
+	Seed string // the user's private nkey
+
+	creds string
+}
+
+// Creds returns the contents of the user's .creds file.
+func (u User) Creds() []byte { return []byte(u.creds) }
+
+// NewOperator creates an operator and its account.
+func NewOperator(tb testing.TB) *Operator {
+	tb.Helper()
+	key, id := newKey(tb, nkeys.PrefixByteOperator)
+	op := &Operator{tb: tb, claims: jwt.NewOperatorClaims(id)}
+	// Encoding fills in the issuer and the ID.
+	_, err := op.claims.Encode(key)
+	require.NoError(tb, err)
+	op.account, op.accountID = newKey(tb, nkeys.PrefixByteAccount)
+	op.accountJWT, err = jwt.NewAccountClaims(op.accountID).Encode(key)
+	require.NoError(tb, err)
+	return op
+}
+
+// Option makes a server admit this operator's users and no one else.
+func (op *Operator) Option() Option {
+	return func(o *server.Options) {
+		resolver := &server.MemAccResolver{}
+		require.NoError(op.tb, resolver.Store(op.accountID, op.accountJWT))
+		o.TrustedOperators, o.AccountResolver = []*jwt.OperatorClaims{op.claims}, resolver
+	}
+}
+
+// NewUser issues a new user.
+func (op *Operator) NewUser() User {
+	op.tb.Helper()
+	key, id := newKey(op.tb, nkeys.PrefixByteUser)
+	token, err := jwt.NewUserClaims(id).Encode(op.account)
+	require.NoError(op.tb, err)
+	seed, err := key.Seed()
+	require.NoError(op.tb, err)
+	creds, err := jwt.FormatUserConfig(token, seed)
+	require.NoError(op.tb, err)
+	return User{JWT: token, Seed: string(seed), creds: string(creds)}
+}
+
+func newKey(tb testing.TB, kind nkeys.PrefixByte) (key nkeys.KeyPair, public string) {
+	tb.Helper()
+	key, err := nkeys.CreatePair(kind)
+	require.NoError(tb, err)
+	public, err = key.PublicKey()
+	require.NoError(tb, err)
+	return key, public
+}
