@@ -1,0 +1,81 @@
+package discovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/natscout/natscout/internal/backoff"
+)
+
+// Backend supplies servers. Registries implement it, and so can users.
+//
+// A backend needs no retry loop and no Close. When Watch fails, the connection
+// keeps the last list, marks it stale and calls Watch again after a pause; to
+// ask for a fresh list it cancels Watch and calls it anew. One connection runs
+// one Watch at a time, but several connections may watch one Backend at once.
+//
+// A Backend that is a [fmt.Stringer] goes by that name in events and in
+// [Server.Source].
+type Backend interface {
+	// Watch calls update with the whole list, once as soon as it is known and
+	// again whenever it may have changed, until ctx ends or it can no longer
+	// vouch for the list. A nil return means that the list is final.
+	//
+	// update copies its argument, never blocks, and is ignored once Watch has
+	// returned.
+	Watch(ctx context.Context, update func([]Server)) error
+}
+
+// ErrMisconfigured is wrapped by a Watch error that no retry can mend, such as
+// a malformed URL in a static list. It fails the first connect at once.
+var ErrMisconfigured = errors.New("misconfigured")
+
+// BackendFunc adapts a function to [Backend].
+type BackendFunc func(ctx context.Context, update func([]Server)) error
+
+// Watch calls f.
+func (f BackendFunc) Watch(ctx context.Context, update func([]Server)) error { return f(ctx, update) }
+
+// Named gives b the name by which events and [Server.Source] know it.
+func Named(name string, b Backend) Backend { return &named{b, name} }
+
+type named struct {
+	Backend
+	name string
+}
+
+func (n *named) String() string { return n.name }
+
+// Poll returns a Backend that calls list at once, and then again after each
+// pause of about every. Pauses are up to a tenth shorter, at random, so that a
+// fleet does not poll in step. An every of 0 means 10 seconds.
+func Poll(every time.Duration, list func(context.Context) ([]Server, error)) Backend {
+	if every == 0 {
+		every = 10 * time.Second
+	}
+	return BackendFunc(func(ctx context.Context, update func([]Server)) error {
+		if every < 0 || list == nil {
+			return fmt.Errorf("%w: Poll needs a positive interval and a list function", ErrMisconfigured)
+		}
+		for {
+			servers, err := list(ctx)
+			if err != nil {
+				return err
+			}
+			update(servers)
+			if !backoff.Sleep(ctx, every-backoff.Within(every/10)) {
+				return ctx.Err()
+			}
+		}
+	})
+}
+
+func cloneList(list []Server) []Server {
+	out := make([]Server, len(list))
+	for i, s := range list {
+		out[i] = s.Clone()
+	}
+	return out
+}

@@ -1,0 +1,110 @@
+package discovery
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/text"
+)
+
+const (
+	// MaxServers is the length of the longest list. A longer one is refused,
+	// and the backend's last list stands.
+	MaxServers = 100_000
+	// MaxRecordSize is the size of the largest record, in bytes.
+	MaxRecordSize = 64 << 10
+)
+
+// record is the stored form of a Server. It is a type of its own so that a
+// registry can never reach a field that is meant for code.
+type record struct {
+	URL      string            `json:"url"`
+	Name     string            `json:"name,omitempty"`
+	Zone     string            `json:"zone,omitempty"`
+	Priority int               `json:"priority,omitempty"`
+	Weight   int               `json:"weight,omitempty"`
+	Draining bool              `json:"draining,omitempty"`
+	Profile  string            `json:"profile,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+}
+
+// ParseRecord reads what a registry stores: a JSON record, or a bare address
+// or URL. Unknown fields are ignored. The URL comes back with its scheme and
+// port spelled out. A record is refused if it has credentials in its URL or
+// control characters in its text, or is larger than [MaxRecordSize].
+func ParseRecord(data []byte) (Server, error) {
+	if len(data) > MaxRecordSize {
+		return Server{}, fmt.Errorf("record of %d bytes is over the limit of %d", len(data), MaxRecordSize)
+	}
+	var r record
+	switch data = bytes.TrimSpace(trimBOM(data)); {
+	case len(data) == 0:
+		return Server{}, errors.New("record is empty")
+	case data[0] == '{':
+		if err := json.Unmarshal(data, &r); err != nil {
+			return Server{}, describeJSON(err)
+		}
+	case bytes.ContainsAny(data, "\"\n"):
+		// Some other document. It may hold secrets, so it is not quoted.
+		return Server{}, errors.New("record is neither a JSON object nor one address")
+	default:
+		r.URL = string(data)
+	}
+	return r.server()
+}
+
+func (r record) server() (Server, error) {
+	if r.URL == "" {
+		return Server{}, errors.New(`record has no "url"`)
+	}
+	addr, err := address.Parse(r.URL)
+	if err != nil {
+		return Server{}, err
+	}
+	if addr.User != nil {
+		return Server{}, fmt.Errorf("record for %s holds credentials: name a profile instead", addr.Key())
+	}
+	if r.Weight < 0 {
+		return Server{}, fmt.Errorf(`record for %s: "weight" is negative`, addr.Key())
+	}
+	if field := r.unprintableField(); field != "" {
+		return Server{}, fmt.Errorf("record for %s: %q has a control character", addr.Key(), field)
+	}
+	return Server{
+		URL: addr.String(), Name: r.Name, Zone: r.Zone, Priority: r.Priority,
+		Weight: r.Weight, Draining: r.Draining, Profile: r.Profile, Labels: r.Labels,
+	}, nil
+}
+
+func (r record) unprintableField() string {
+	switch {
+	case !text.Printable(r.Name):
+		return "name"
+	case !text.Printable(r.Zone):
+		return "zone"
+	case !text.Printable(r.Profile):
+		return "profile"
+	}
+	for k, v := range r.Labels {
+		if !text.Printable(k) || !text.Printable(v) {
+			return "labels"
+		}
+	}
+	return ""
+}
+
+// describeJSON rewords a decoding error in the record's terms, not Go's.
+func describeJSON(err error) error {
+	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf(`record field "%s" cannot be a JSON %s`, text.Excerpt(e.Field), text.Excerpt(e.Value))
+	}
+	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("record is not valid JSON at byte %d: %w", e.Offset, err)
+	}
+	return fmt.Errorf("record is not valid JSON: %w", err)
+}
+
+func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }

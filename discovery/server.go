@@ -1,0 +1,79 @@
+// Package discovery describes NATS servers and the sources that list them.
+//
+// A [Backend] supplies lists of [Server] values; its subpackages hold the
+// built-in ones. A [Refresher] is the source of last resort. This package
+// needs nothing outside the standard library, so writing a backend is cheap.
+package discovery
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+
+	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/text"
+)
+
+// Server is one way to reach one NATS server. However it is printed, logged
+// or marshalled, the credentials and the query in its URL are hidden.
+type Server struct {
+	// URL has the scheme nats, tls, ws or wss; a bare host:port means nats.
+	// Credentials in a URL that code supplied become the server's Login.
+	URL string `json:"url"`
+	// Name is for people and selectors. It is not part of the identity.
+	Name string `json:"name,omitempty"`
+	// Zone is the server's place, such as an availability zone.
+	Zone string `json:"zone,omitempty"`
+	// Priority ranks servers. Lower is preferred, as in DNS SRV.
+	Priority int `json:"priority,omitempty"`
+	// Weight is the server's share within its priority. 0 means 1.
+	Weight int `json:"weight,omitempty"`
+	// Draining marks a server that is about to go away.
+	Draining bool `json:"draining,omitempty"`
+	// Profile names an entry of Config.Profiles. It is how a registry says
+	// which settings a server needs without holding any secret.
+	Profile string `json:"profile,omitempty"`
+	// Labels are free-form facts for selectors.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Source says what listed the server. If a backend leaves it empty, it
+	// becomes that backend's name.
+	Source string `json:"source,omitempty"`
+	// Settings override the profile or the defaults. Only code can set them.
+	Settings Settings `json:"-"`
+}
+
+// Key is the server's identity: its lower-cased host, explicit port, whether
+// it is TCP or WebSocket, and its path. TLS and credentials are no part of it.
+func (s Server) Key() string { return address.Key(s.URL) }
+
+// Clone returns a copy of s that shares no labels and no Login with it.
+// A TLS configuration is shared, since it must not change once in use.
+func (s Server) Clone() Server {
+	s.Labels = maps.Clone(s.Labels)
+	if s.Settings.Login != nil {
+		s.Settings.Login = new(*s.Settings.Login)
+	}
+	return s
+}
+
+// String returns the URL with its secrets hidden.
+func (s Server) String() string { return text.Escape(address.Redact(s.URL)) }
+
+// GoString keeps secrets out of %#v.
+func (s Server) GoString() string { return fmt.Sprintf("%#v", s.redacted()) }
+
+// LogValue logs the server as its [Server.String].
+func (s Server) LogValue() slog.Value { return slog.StringValue(s.String()) }
+
+// MarshalJSON writes the server without its Settings and without the secrets
+// in its URL.
+func (s Server) MarshalJSON() ([]byte, error) { return json.Marshal(s.redacted()) }
+
+// server is a Server without its methods.
+type server Server
+
+func (s Server) redacted() server {
+	s.URL = address.Redact(s.URL)
+	return server(s)
+}

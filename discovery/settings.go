@@ -1,0 +1,125 @@
+package discovery
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+)
+
+// Settings says how to connect to one server. The zero value is the default:
+// no login, and TLS only if the URL or the server asks for it.
+//
+// The base for an attempt is the profile that the server names, else
+// Config.Defaults. Each group that the Server sets itself replaces the base's
+// group whole; the groups are TLS (TLS, GetTLS and TLSFirst) and Login.
+// TLSFirst alone keeps the base's certificates.
+//
+// Callbacks may run concurrently, since attempts race.
+type Settings struct {
+	// TLS, if not nil, makes TLS required. Its ServerName is the name to
+	// verify; if that is empty, the URL's host is.
+	TLS *tls.Config `json:"-"`
+	// GetTLS stands in for TLS and is called for each attempt, so that
+	// certificates can rotate. It makes TLS required. See [TLSFiles].
+	GetTLS func(ctx context.Context, s Server) (*tls.Config, error) `json:"-"`
+	// TLSFirst starts TLS before the server's INFO, for a server with
+	// handshake_first or behind a TLS terminator. It makes TLS required.
+	TLSFirst bool
+	// Login holds the credentials. &Login{} means anonymous.
+	Login *Login
+}
+
+// TLSFiles returns a [Settings.GetTLS] callback that reads PEM files anew for
+// each attempt. Without caFile the system's roots are trusted, and without
+// certFile and keyFile no client certificate is shown.
+func TLSFiles(caFile, certFile, keyFile string) func(context.Context, Server) (*tls.Config, error) {
+	return func(context.Context, Server) (*tls.Config, error) {
+		cfg := &tls.Config{MinVersion: tls.VersionTLS12}
+		if caFile != "" {
+			pem, err := os.ReadFile(caFile)
+			if err != nil {
+				return nil, fmt.Errorf("CA file: %w", err)
+			}
+			cfg.RootCAs = x509.NewCertPool()
+			if !cfg.RootCAs.AppendCertsFromPEM(trimBOM(pem)) {
+				return nil, fmt.Errorf("CA file %q holds no PEM certificate", caFile)
+			}
+		}
+		if certFile != "" || keyFile != "" {
+			cert, err := loadKeyPair(certFile, keyFile)
+			if err != nil {
+				return nil, fmt.Errorf("client certificate %q with key %q: %w", certFile, keyFile, err)
+			}
+			cfg.Certificates = []tls.Certificate{cert}
+		}
+		return cfg, nil
+	}
+}
+
+func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, err := os.ReadFile(certFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := os.ReadFile(keyFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(trimBOM(cert), trimBOM(key))
+}
+
+// Login holds the credentials for one server. However it is printed, logged or
+// marshalled, only the kinds of credential in it are shown.
+type Login struct {
+	User, Password, Token string
+
+	// Seed is an nkey seed ("SU..."). Alone it logs in by nkey; with JWT it
+	// signs for that JWT.
+	Seed string
+	// JWT is a user JWT. Unless it is a bearer token, it needs Seed or Sign.
+	JWT string
+	// CredsFile is the path of a .creds file, or of a file with only an nkey
+	// seed. It is read for each attempt.
+	CredsFile string
+
+	// NKey is a public nkey ("U..."), for a key that is kept elsewhere and
+	// used through Sign.
+	NKey string
+	// Sign signs the server's nonce, in place of Seed.
+	Sign func(nonce []byte) ([]byte, error)
+
+	// Get, in place of all other fields, supplies the Login for each attempt.
+	Get func(ctx context.Context, s Server) (*Login, error)
+}
+
+// String names the kinds of credential in l, and none of their values.
+func (l Login) String() string {
+	var kinds []string
+	add := func(kind string, set bool) {
+		if set {
+			kinds = append(kinds, kind)
+		}
+	}
+	add("user", l.User != "" || l.Password != "")
+	add("token", l.Token != "")
+	add("jwt", l.JWT != "")
+	add("nkey", l.JWT == "" && (l.Seed != "" || l.NKey != ""))
+	add("creds file", l.CredsFile != "")
+	add("callback", l.Get != nil)
+	add("anonymous", len(kinds) == 0)
+	return "login(" + strings.Join(kinds, ", ") + ")"
+}
+
+// Format prints [Login.String] whatever the verb.
+func (l Login) Format(f fmt.State, _ rune) { fmt.Fprint(f, l.String()) }
+
+// LogValue logs [Login.String].
+func (l Login) LogValue() slog.Value { return slog.StringValue(l.String()) }
+
+// MarshalJSON writes [Login.String].
+func (l Login) MarshalJSON() ([]byte, error) { return json.Marshal(l.String()) }

@@ -1,0 +1,74 @@
+// Package failover is the vocabulary of the engine that keeps a connection
+// up: its [Config], the [Event] values and the [Snapshot] by which it explains
+// itself, and its errors.
+//
+// The engine works in rounds. It asks the selector for one server after
+// another, racing those that are slow to answer. When a round ends without
+// success it asks all backends again, then the Refresher, and then backs off.
+package failover
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/selector"
+)
+
+// Config says where servers come from and how to reach them. The zero value
+// of every field is its default. It needs at least one of Backends, Selector
+// and Refresher.
+type Config struct {
+	// Backends list the servers. Where two list the same server, the earlier
+	// one's record wins.
+	Backends []discovery.Backend
+	// Selector picks the server for each attempt. The default is
+	// [selector.Default].
+	Selector selector.Selector
+	// Refresher is asked when every candidate has failed.
+	Refresher discovery.Refresher
+	// Gossip says what to make of the servers that a cluster announces.
+	Gossip infogossip.Policy
+
+	// Defaults are the settings for servers that name no profile.
+	Defaults discovery.Settings
+	// Profiles are settings by name. A server that names an unknown profile
+	// fails its attempt.
+	Profiles map[string]discovery.Settings
+	// Allow, if set, is checked before every dial, whatever the server's
+	// source. It may be called concurrently.
+	Allow func(discovery.Server) bool
+
+	// Timeout bounds each stage of an attempt. The default is 2s.
+	Timeout time.Duration
+	// AskTimeout bounds each call of the Selector and of the Refresher, and
+	// the first connect's wait for a backend. The default is 5s.
+	AskTimeout time.Duration
+	// Stagger is how long attempts may go unanswered before the race grows
+	// threefold. The default is 100ms.
+	Stagger time.Duration
+	// MaxParallel caps the attempts in flight; 1 turns racing off. The
+	// default is 16.
+	MaxParallel int
+	// Cooldown is how long a failed server is offered only after the others.
+	// The default is 10s.
+	Cooldown time.Duration
+	// MinBackoff and MaxBackoff bound the pause between rounds, which doubles
+	// from the one to the other and is shortened by up to half at random. The
+	// defaults are 100ms and 2s.
+	MinBackoff, MaxBackoff time.Duration
+	// GiveUpAfter closes a connection that has been down for this long. The
+	// default is never to give up.
+	GiveUpAfter time.Duration
+	// DeadAfter is how long a server may stay silent before its link counts as
+	// dead. It is pinged halfway through. The default is 10s.
+	DeadAfter time.Duration
+
+	// OnEvent, if set, receives events in order, one at a time, on a goroutine
+	// of its own. If it falls 1,024 events behind, further ones are counted in
+	// a [Dropped] event.
+	OnEvent func(Event)
+	// Logger, if set, gets a record for each event. The default is silence.
+	Logger *slog.Logger
+}

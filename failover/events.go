@@ -1,0 +1,102 @@
+package failover
+
+import (
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/selector"
+)
+
+// Event is something that happened to a connection. Switch on its type, and
+// expect types that you do not know: later versions add some.
+type Event interface {
+	// String describes the event in one line.
+	String() string
+
+	describe() record
+}
+
+// Attempted reports the end of one attempt.
+type Attempted struct {
+	// Number counts attempts since the connection was last up, from 1.
+	Number int
+	Server discovery.Server
+	// Stage is how far the attempt got.
+	Stage Stage
+	// Err is nil if the server accepted the login.
+	Err      error
+	Duration time.Duration
+}
+
+// Connected reports that a server is now in use.
+type Connected struct {
+	Server discovery.Server
+	Reason selector.Reason
+	// Attempts and Duration say what it took to find the server.
+	Attempts int
+	Duration time.Duration
+}
+
+// Disconnected reports the end of the connection to a server, other than by
+// Close.
+type Disconnected struct {
+	Server discovery.Server
+	// Err is the cause, or nil if the client hung up.
+	Err error
+}
+
+// ListChanged reports a source's first list, or one that differs from its
+// last. The source is a backend, the refresher or gossip.
+type ListChanged struct {
+	Source                  string
+	Added, Changed, Removed []discovery.Server
+	// Size is the length of the new list.
+	Size int
+}
+
+// ListWarning reports a new flaw in a source's list, such as a
+// [discovery.RecordError]. The rest of the list stands.
+type ListWarning struct {
+	Source string
+	Err    error
+}
+
+// BackendStale reports that a backend can no longer vouch for its list. The
+// list stays in use while the backend is retried.
+type BackendStale struct {
+	Source string
+	Err    error
+}
+
+// BackendRecovered reports that a stale backend has delivered a list.
+type BackendRecovered struct {
+	Source   string
+	StaleFor time.Duration
+}
+
+// Step is a rung of the escalation ladder.
+type Step string
+
+// The rungs, in order.
+const (
+	StepBackends  Step = "ask backends"
+	StepRefresher Step = "ask refresher"
+	StepBackoff   Step = "back off"
+	StepGiveUp    Step = "give up"
+)
+
+// Escalated reports the step taken because a round found no server.
+type Escalated struct {
+	// Round counts rounds since the connection was last up, from 1.
+	Round int
+	Step  Step
+	// Delay is the pause, for [StepBackoff].
+	Delay time.Duration
+	// Err is a [*ConnectError] with the round's failures so far.
+	Err error
+}
+
+// Dropped reports events that were lost because their receiver fell behind.
+type Dropped struct {
+	Count int
+}

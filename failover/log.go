@@ -1,0 +1,116 @@
+package failover
+
+import (
+	"errors"
+	"log/slog"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/text"
+)
+
+// LogRecord returns the record that Config.Logger gets for an event at time t.
+func LogRecord(e Event, t time.Time) slog.Record {
+	r := e.describe()
+	out := slog.NewRecord(t, r.level, r.message, 0)
+	out.AddAttrs(r.attrs...)
+	return out
+}
+
+// record is the one description of an event, for logs and for String.
+type record struct {
+	level   slog.Level
+	message string
+	attrs   []slog.Attr
+}
+
+func info(message string, attrs ...slog.Attr) record { return record{slog.LevelInfo, message, attrs} }
+func warn(message string, attrs ...slog.Attr) record { return record{slog.LevelWarn, message, attrs} }
+
+func (r record) withError(err error) record {
+	if err != nil {
+		r.attrs = append(r.attrs, slog.String("error", text.Escape(strings.ReplaceAll(err.Error(), "\n  ", "; "))))
+	}
+	return r
+}
+
+func (r record) String() string {
+	var b strings.Builder
+	b.WriteString(r.message)
+	for _, a := range r.attrs {
+		value := a.Value.String()
+		if strings.ContainsAny(value, ` "=`) {
+			value = strconv.Quote(value)
+		}
+		b.WriteString(" " + a.Key + "=" + value)
+	}
+	return b.String()
+}
+
+func server(s discovery.Server) slog.Attr { return slog.String("server", s.String()) }
+func source(name string) slog.Attr        { return slog.String("source", text.Escape(name)) }
+
+func (e Attempted) describe() record {
+	r := warn("attempt failed", server(e.Server), source(e.Server.Source),
+		slog.String("stage", string(e.Stage)), slog.Int("number", e.Number), slog.Duration("duration", e.Duration))
+	switch {
+	case e.Err == nil:
+		r.level, r.message = slog.LevelDebug, "attempt succeeded"
+	case errors.Is(e.Err, ErrAbandoned):
+		r.level, r.message = slog.LevelDebug, "attempt abandoned"
+	}
+	return r.withError(e.Err)
+}
+
+func (e Connected) describe() record {
+	return info("connected", server(e.Server), source(e.Server.Source), slog.String("reason", string(e.Reason)),
+		slog.Int("attempts", e.Attempts), slog.Duration("duration", e.Duration))
+}
+
+func (e Disconnected) describe() record {
+	return warn("disconnected", server(e.Server)).withError(e.Err)
+}
+
+func (e ListChanged) describe() record {
+	return info("list changed", source(e.Source), slog.Int("size", e.Size),
+		slog.Int("added", len(e.Added)), slog.Int("changed", len(e.Changed)), slog.Int("removed", len(e.Removed)))
+}
+
+func (e ListWarning) describe() record {
+	return warn("list warning", source(e.Source)).withError(e.Err)
+}
+
+func (e BackendStale) describe() record {
+	return warn("backend stale", source(e.Source)).withError(e.Err)
+}
+
+func (e BackendRecovered) describe() record {
+	return info("backend recovered", source(e.Source), slog.Duration("stale_for", e.StaleFor))
+}
+
+func (e Escalated) describe() record {
+	r := warn("escalating", slog.Int("round", e.Round), slog.String("step", string(e.Step)))
+	switch e.Step {
+	case StepBackoff:
+		r.attrs = append(r.attrs, slog.Duration("delay", e.Delay))
+	case StepGiveUp:
+		r.level = slog.LevelError
+	default:
+		return r // the round's last step carries its errors
+	}
+	return r.withError(e.Err)
+}
+
+func (e Dropped) describe() record { return warn("events dropped", slog.Int("count", e.Count)) }
+
+func (e Attempted) String() string        { return e.describe().String() }
+func (e Connected) String() string        { return e.describe().String() }
+func (e Disconnected) String() string     { return e.describe().String() }
+func (e ListChanged) String() string      { return e.describe().String() }
+func (e ListWarning) String() string      { return e.describe().String() }
+func (e BackendStale) String() string     { return e.describe().String() }
+func (e BackendRecovered) String() string { return e.describe().String() }
+func (e Escalated) String() string        { return e.describe().String() }
+func (e Dropped) String() string          { return e.describe().String() }

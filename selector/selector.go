@@ -1,0 +1,102 @@
+// Package selector chooses the server for each connection attempt.
+//
+// A [Selector] is asked before every attempt, the first included. The built-in
+// policies do no I/O, are safe to share between connections, and compose by
+// wrapping one another.
+package selector
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/natscout/natscout/discovery"
+)
+
+// Selector picks the server for one attempt. Users implement it.
+//
+// Select is called one call at a time for one connection, but concurrently
+// across connections. It holds no lock of nats.go, works on copies, and runs
+// under the deadline in ctx; until a call returns, that connection makes no
+// other. It may do I/O, and may return a server that is in no list, with its
+// own Settings.
+//
+// The round ends, once its attempts in flight are over, if Select returns an
+// error or a server that the round has tried, or after 16 servers that are in
+// no list.
+type Selector interface {
+	Select(ctx context.Context, a Attempt) (discovery.Server, error)
+}
+
+// Func adapts a function to [Selector].
+type Func func(ctx context.Context, a Attempt) (discovery.Server, error)
+
+// Select calls f.
+func (f Func) Select(ctx context.Context, a Attempt) (discovery.Server, error) { return f(ctx, a) }
+
+// ErrExhausted is a selector's way to say "none of these". If candidates were
+// being held back, they are offered next; otherwise the connection escalates.
+var ErrExhausted = errors.New("no candidate is left")
+
+// Reason says why a server is needed.
+type Reason string
+
+// The reasons for an attempt.
+const (
+	// FirstConnect means that the connection has never been up.
+	FirstConnect Reason = "first connect"
+	// Lost means that the connection to the last server ended.
+	Lost Reason = "lost"
+)
+
+// Attempt is what a selector knows when it picks.
+type Attempt struct {
+	// Number counts attempts since the connection was last up, from 1.
+	Number int
+	// Candidates are the servers on offer that this round has not tried, in
+	// the order of the backends and of their lists. It may be empty. Servers
+	// that failed lately, fallback gossip and the remains of an emptied list
+	// are held back until the others are spent.
+	Candidates []Candidate
+	// Reason says why a server is needed.
+	Reason Reason
+	// Current is the server in use or, if there is none, the last one. Its URL
+	// is empty before the first connect.
+	Current discovery.Server
+	// Failed holds the attempts that have failed in this round.
+	Failed []discovery.Failure
+	// Pending holds the servers whose attempts are still in flight.
+	Pending []discovery.Server
+}
+
+// Tried reports whether this round has tried s, or is trying it now.
+func (a Attempt) Tried(s discovery.Server) bool {
+	key := s.Key()
+	return slices.ContainsFunc(a.Pending, func(p discovery.Server) bool { return p.Key() == key }) ||
+		slices.ContainsFunc(a.Failed, func(f discovery.Failure) bool { return f.Server.Key() == key })
+}
+
+// Candidate is a server with what this connection knows of its health.
+type Candidate struct {
+	discovery.Server
+	// Failures counts failed attempts and lost connections since the server
+	// last accepted a login.
+	Failures int
+	// LastErr is the latest of those failures, or nil.
+	LastErr error
+}
+
+// MarshalJSON writes the server under "server", beside "failures" and
+// "last_error".
+func (c Candidate) MarshalJSON() ([]byte, error) {
+	out := struct {
+		Server   discovery.Server `json:"server"`
+		Failures int              `json:"failures,omitempty"`
+		LastErr  string           `json:"last_error,omitempty"`
+	}{Server: c.Server, Failures: c.Failures}
+	if c.LastErr != nil {
+		out.LastErr = c.LastErr.Error()
+	}
+	return json.Marshal(out)
+}
