@@ -1,0 +1,89 @@
+package selector
+
+import (
+	"context"
+	"math/rand/v2"
+
+	"github.com/natscout/natscout/discovery"
+)
+
+// Default picks among the servers of the best priority, at random and in
+// proportion to their weights. Draining servers come last.
+func Default() Selector { return weighted{} }
+
+type weighted struct{}
+
+func (w weighted) Select(_ context.Context, a Attempt) (discovery.Server, error) {
+	return selectWith(w, a)
+}
+
+func (weighted) pick(o offer) *Candidate {
+	best, total := o.at(0).rank(), 0.0
+	for i := range o.len() {
+		switch c := o.at(i); {
+		case c.rank() == best:
+			total += c.weight()
+		case c.rank().above(best):
+			best, total = c.rank(), c.weight()
+		}
+	}
+
+	var chosen *Candidate
+	left := rand.Float64() * total
+	for i := 0; i < o.len() && left >= 0; i++ {
+		if c := o.at(i); c.rank() == best {
+			chosen = c
+			left -= c.weight()
+		}
+	}
+	return chosen
+}
+
+// Random gives every server the same chance, whatever its priority and weight.
+// Draining servers come last.
+func Random() Selector { return random{} }
+
+type random struct{}
+
+func (r random) Select(_ context.Context, a Attempt) (discovery.Server, error) {
+	return selectWith(r, a)
+}
+
+func (random) pick(o offer) *Candidate {
+	healthy := 0
+	for i := range o.len() {
+		if !o.at(i).Draining {
+			healthy++
+		}
+	}
+	if healthy == 0 {
+		return o.at(rand.N(o.len()))
+	}
+	for i, skip := 0, rand.N(healthy); ; i++ {
+		if c := o.at(i); !c.Draining {
+			if skip == 0 {
+				return c
+			}
+			skip--
+		}
+	}
+}
+
+// Ordered picks the first server in the order of the backends and of their
+// lists, whatever its priority and weight. Draining servers come last.
+func Ordered() Selector { return ordered{} }
+
+type ordered struct{}
+
+func (p ordered) Select(_ context.Context, a Attempt) (discovery.Server, error) {
+	return selectWith(p, a)
+}
+
+func (ordered) pick(o offer) *Candidate {
+	for i := range o.len() {
+		if c := o.at(i); !c.Draining {
+			return c
+		}
+	}
+	return o.at(0)
+}

@@ -1,0 +1,93 @@
+package selector
+
+import (
+	"context"
+	"errors"
+
+	"github.com/natscout/natscout/discovery"
+)
+
+// Prefer has next choose among the candidates that match, and among the others
+// if none does or next answers [ErrExhausted]. Draining servers come last,
+// matching or not. A nil next means [Default], and a nil match matches all.
+func Prefer(match func(Candidate) bool, next Selector) Selector {
+	return narrow(byValue(match), true, next)
+}
+
+// PreferZone is [Prefer] for the servers in zone. An empty zone, as from an
+// unset environment variable, prefers none.
+func PreferZone(zone string, next Selector) Selector {
+	return narrow(func(c *Candidate) bool { return zone == "" || c.Zone == zone }, true, next)
+}
+
+// Filter has next choose among the candidates that keep returns true for, and
+// hides the others from it. Draining servers come last. A nil next means
+// [Default], and a nil keep keeps all.
+func Filter(keep func(Candidate) bool, next Selector) Selector {
+	return narrow(byValue(keep), false, next)
+}
+
+func byValue(match func(Candidate) bool) func(*Candidate) bool {
+	return func(c *Candidate) bool { return match == nil || match(*c) }
+}
+
+// narrowing offers next one group of candidates after another.
+type narrowing struct {
+	match      func(*Candidate) bool
+	thenOthers bool // offer the candidates that do not match, too
+	next       Selector
+}
+
+func narrow(match func(*Candidate) bool, thenOthers bool, next Selector) *narrowing {
+	if next == nil {
+		next = Default()
+	}
+	return &narrowing{match, thenOthers, next}
+}
+
+func (n *narrowing) Select(ctx context.Context, a Attempt) (discovery.Server, error) {
+	return n.selectFrom(ctx, a, offer{all: a.Candidates})
+}
+
+func (n *narrowing) selectFrom(ctx context.Context, a Attempt, o offer) (discovery.Server, error) {
+	// The groups, in the order in which they are offered.
+	const (
+		matching = iota
+		other
+		drainingMatching
+		drainingOther
+		groups
+	)
+	groupOf := make([]uint8, o.len())
+	var sizes [groups]int
+	for i := range groupOf {
+		c, group := o.at(i), uint8(matching)
+		if c.Draining {
+			group = drainingMatching
+		}
+		if !n.match(c) {
+			group++
+		}
+		groupOf[i] = group
+		sizes[group]++
+	}
+	if !n.thenOthers {
+		sizes[other], sizes[drainingOther] = 0, 0
+	}
+
+	for group, size := range sizes {
+		if size == 0 {
+			continue
+		}
+		among := make([]int, 0, size)
+		for i, g := range groupOf {
+			if int(g) == group {
+				among = append(among, o.index(i))
+			}
+		}
+		if s, err := ask(ctx, n.next, a, offer{o.all, among}); !errors.Is(err, ErrExhausted) {
+			return s, err
+		}
+	}
+	return discovery.Server{}, ErrExhausted
+}

@@ -1,0 +1,78 @@
+package selector
+
+import (
+	"context"
+
+	"github.com/natscout/natscout/discovery"
+)
+
+// offer is a subset of an Attempt's candidates. A Candidate is large, so
+// built-in policies pass indexes to one another instead of copies.
+type offer struct {
+	all   []Candidate
+	among []int // indexes into all, in order; nil means all of them
+}
+
+func (o offer) len() int {
+	if o.among == nil {
+		return len(o.all)
+	}
+	return len(o.among)
+}
+
+// index returns where the offer's ith candidate stands in all.
+func (o offer) index(i int) int {
+	if o.among == nil {
+		return i
+	}
+	return o.among[i]
+}
+
+func (o offer) at(i int) *Candidate { return &o.all[o.index(i)] }
+
+// picker is a built-in policy that chooses by itself.
+type picker interface {
+	// pick returns one candidate of an offer that is not empty.
+	pick(o offer) *Candidate
+}
+
+func selectWith(p picker, a Attempt) (discovery.Server, error) {
+	if len(a.Candidates) == 0 {
+		return discovery.Server{}, ErrExhausted
+	}
+	return p.pick(offer{all: a.Candidates}).Server, nil
+}
+
+// ask has s choose from o, which is not empty. Only a selector from outside
+// this package needs the candidates copied.
+func ask(ctx context.Context, s Selector, a Attempt, o offer) (discovery.Server, error) {
+	switch s := s.(type) {
+	case picker:
+		return s.pick(o).Server, nil
+	case *narrowing:
+		return s.selectFrom(ctx, a, o)
+	}
+	a.Candidates = make([]Candidate, o.len())
+	for i := range a.Candidates {
+		a.Candidates[i] = *o.at(i)
+	}
+	return s.Select(ctx, a)
+}
+
+// rank is a candidate's standing before weights count.
+type rank struct {
+	draining bool
+	priority int
+}
+
+func (c *Candidate) rank() rank { return rank{c.Draining, c.Priority} }
+
+func (r rank) above(other rank) bool {
+	if r.draining != other.draining {
+		return other.draining
+	}
+	return r.priority < other.priority
+}
+
+// weight is a float so that a sum of weights cannot overflow.
+func (c *Candidate) weight() float64 { return float64(max(c.Weight, 1)) }

@@ -1,0 +1,65 @@
+package selector
+
+import (
+	"context"
+	"math"
+
+	"github.com/natscout/natscout/discovery"
+)
+
+// Rendezvous picks the same server for the same key, in every process and
+// whatever the order of the list. Keys spread over the servers of the best
+// priority in proportion to their weights. When a server leaves only its keys
+// move, and when one joins only the keys that it takes. Draining servers come
+// last.
+func Rendezvous(key string) Selector { return rendezvous{seed: mix(fnv(fnvOffset, key))} }
+
+type rendezvous struct{ seed uint64 }
+
+func (r rendezvous) Select(_ context.Context, a Attempt) (discovery.Server, error) {
+	return selectWith(r, a)
+}
+
+// pick gives each server an exponentially distributed cost whose rate is its
+// weight. The lowest of such costs falls to each in proportion to its rate.
+func (r rendezvous) pick(o offer) *Candidate {
+	chosen, lowest := o.at(0), math.Inf(1)
+	for i := range o.len() {
+		c := o.at(i)
+		if c.rank() != chosen.rank() {
+			if !c.rank().above(chosen.rank()) {
+				continue
+			}
+			lowest = math.Inf(1)
+		}
+		key := c.Key()
+		u := float64(mix(fnv(r.seed, key))>>11) / (1 << 53)
+		if u > lowest*c.weight() {
+			continue // -ln(1-u) is at least u, so most servers need no logarithm
+		}
+		if cost := -math.Log1p(-u) / c.weight(); cost < lowest || cost == lowest && key < chosen.Key() {
+			chosen, lowest = c, cost
+		}
+	}
+	return chosen
+}
+
+// The hash is FNV-1a with the finisher of SplitMix64, which FNV needs to tell
+// similar addresses apart. A change to it would move every user's keys.
+const (
+	fnvOffset = 14695981039346656037
+	fnvPrime  = 1099511628211
+)
+
+func fnv(h uint64, s string) uint64 {
+	for i := range len(s) {
+		h = (h ^ uint64(s[i])) * fnvPrime
+	}
+	return h
+}
+
+func mix(h uint64) uint64 {
+	h = (h ^ h>>30) * 0xbf58476d1ce4e5b9
+	h = (h ^ h>>27) * 0x94d049bb133111eb
+	return h ^ h>>31
+}

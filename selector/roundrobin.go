@@ -1,0 +1,65 @@
+package selector
+
+import (
+	"context"
+	"hash/maphash"
+	"maps"
+	"sync"
+
+	"github.com/natscout/natscout/discovery"
+)
+
+// RoundRobin picks the server that has waited longest for its turn, whatever
+// its priority and weight, starting in list order. Connections that share one
+// RoundRobin share the turns, and so spread evenly. Draining servers come last.
+func RoundRobin() Selector {
+	return &roundRobin{seed: maphash.MakeSeed(), lastTurn: map[uint64]uint64{}}
+}
+
+// roundRobin remembers turns by server. A counter would skip some servers for
+// good, since the offer differs from one call to the next.
+type roundRobin struct {
+	seed maphash.Seed
+
+	mu       sync.Mutex
+	turn     uint64
+	lastTurn map[uint64]uint64 // by hash of the URL, which may hold a secret
+	widest   int               // the most candidates seen at once
+}
+
+func (r *roundRobin) Select(_ context.Context, a Attempt) (discovery.Server, error) {
+	return selectWith(r, a)
+}
+
+func (r *roundRobin) pick(o offer) *Candidate {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+
+	chosen := o.at(0)
+	oldest := r.lastTurn[r.id(chosen)]
+	for i := 1; i < o.len(); i++ {
+		c := o.at(i)
+		if c.Draining && !chosen.Draining {
+			continue
+		}
+		if turn := r.lastTurn[r.id(c)]; turn < oldest || c.Draining != chosen.Draining {
+			chosen, oldest = c, turn
+		}
+	}
+	r.turn++
+	r.lastTurn[r.id(chosen)] = r.turn
+	r.widest = max(r.widest, len(o.all))
+	r.forget()
+	return chosen
+}
+
+func (r *roundRobin) id(c *Candidate) uint64 { return maphash.String(r.seed, c.URL) }
+
+// forget bounds the memory that departed servers take. It drops the oldest
+// turns, and a server without a turn counts as the oldest anyway.
+func (r *roundRobin) forget() {
+	const spare = 1024
+	if keep := r.widest + spare; len(r.lastTurn) > 2*keep {
+		maps.DeleteFunc(r.lastTurn, func(_, turn uint64) bool { return r.turn-turn >= uint64(keep) })
+	}
+}
