@@ -107,15 +107,17 @@ func (c *Cluster) join(s *Server) {
 	c.waitForMesh()
 }
 
-// routesFor returns the routes that s starts with. One running node is enough,
-// since gossip brings the rest, and with more, two nodes may dial each other at
-// once, drop both links as duplicates and pause for a second. JetStream sizes
-// its meta group by the configured routes, so it gets them all.
+// routesFor returns the routes that s starts with. A new node needs one
+// running node, and gossip brings the rest. A restarted one dials them all,
+// because nodes with a route to it ignore that gossip and redial only once a
+// second. JetStream sizes its meta group by the routes, so it gets every node.
 func (c *Cluster) routesFor(s *Server) []*url.URL {
 	peers := c.all()
 	if !s.opts.JetStream {
 		peers = c.Servers()
-		peers = peers[:min(1, len(peers))]
+		if s.current() == nil {
+			peers = peers[:min(1, len(peers))]
+		}
 	}
 	var routes []*url.URL
 	for _, p := range peers {

@@ -28,6 +28,7 @@ type Etcd struct {
 	peerURL   url.URL
 	client    *clientv3.Client
 	server    *embed.Etcd // nil while stopped
+	rpc       *grpc.Server
 }
 
 // Start starts a silent etcd that ends with the test, and waits until it serves.
@@ -69,11 +70,13 @@ func (e *Etcd) start() {
 	cfg.UnsafeNoFsync = true
 	cfg.EnableGRPCGateway = false
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	rpc := make(chan *grpc.Server, 1)
+	cfg.ServiceRegister = func(s *grpc.Server) { rpc <- s }
 
 	server, err := embed.StartEtcd(cfg)
 	require.NoError(e.tb, err)
-	e.server = server
 	testbed.Receive(e.tb, server.Server.ReadyNotify())
+	e.server, e.rpc = server, testbed.Receive(e.tb, rpc)
 }
 
 // Client returns a silent client that outlasts restarts. It is the same on
@@ -86,6 +89,8 @@ func (e *Etcd) Endpoint() string { return e.clientURL.Host }
 // Stop stops etcd and keeps its data. It may be called again.
 func (e *Etcd) Stop() {
 	if e.server != nil {
+		// Close alone gives open watches five seconds to end.
+		e.rpc.Stop()
 		e.server.Close()
 		e.server = nil
 	}

@@ -17,7 +17,7 @@ func TestDataAndWatchesSurviveARestart(t *testing.T) {
 	e := etcdbed.Start(t)
 	e.Put("/kept", "1")
 	e.Put("/dropped", "2")
-	watch := e.Client().Watch(t.Context(), "/dropped", clientv3.WithCreatedNotify())
+	watch := e.Client().Watch(t.Context(), "/dropped", clientv3.WithCreatedNotify(), clientv3.WithFilterPut())
 	require.True(t, testbed.Receive(t, watch).Created)
 
 	e.Restart()
