@@ -22,7 +22,7 @@ import (
 // Callbacks may run concurrently, since attempts race.
 type Settings struct {
 	// TLS, if not nil, makes TLS required. Its ServerName is the name to
-	// verify; if that is empty, the URL's host is.
+	// verify; if that is empty, TLSName or else the URL's host is.
 	TLS *tls.Config `json:"-"`
 	// GetTLS stands in for TLS and is called for each attempt, so that
 	// certificates can rotate. It makes TLS required. See [TLSFiles].
@@ -30,6 +30,10 @@ type Settings struct {
 	// TLSFirst starts TLS before the server's INFO, for a server with
 	// handshake_first or behind a TLS terminator. It makes TLS required.
 	TLSFirst bool
+	// TLSName is the name to verify when the TLS configuration has no
+	// ServerName, for a server that is reached by address but certified by
+	// name. It does not make TLS required, and belongs to no group.
+	TLSName string
 	// Login holds the credentials. &Login{} means anonymous.
 	Login *Login
 }

@@ -44,8 +44,9 @@ type Policy struct {
 }
 
 // Servers turns the connect_urls that announcer sent into servers. They
-// inherit its scheme, profile and Settings, and nothing else. An entry that is
-// more than a host and a port is skipped, with a [discovery.RecordError].
+// inherit its scheme, profile and Settings, and nothing else; one that is
+// announced by IP address is verified under the announcer's name. An entry that
+// is more than a host and a port is skipped, with a [discovery.RecordError].
 func (p Policy) Servers(announcer discovery.Server, connectURLs []string) (servers []discovery.Server, skipped []error) {
 	if p.Mode == Off {
 		return nil, nil
@@ -65,6 +66,7 @@ func (p Policy) Servers(announcer discovery.Server, connectURLs []string) (serve
 		}
 		addr.Scheme = from.Scheme
 		s := discovery.Server{URL: addr.String(), Profile: announcer.Profile, Source: Source, Settings: announcer.Settings}.Clone()
+		s.Settings.TLSName = tlsName(announcer, from, addr)
 		if p.Filter != nil && !p.Filter(s) {
 			continue
 		}
@@ -74,4 +76,16 @@ func (p Policy) Servers(announcer discovery.Server, connectURLs []string) (serve
 		servers = append(servers, s)
 	}
 	return servers, skipped
+}
+
+// tlsName returns the name under which to verify addr. Clusters announce IP
+// addresses unless told otherwise, and certificates rarely list those.
+func tlsName(announcer discovery.Server, from, addr address.Address) string {
+	switch {
+	case !addr.IsIP():
+		return ""
+	case announcer.Settings.TLSName != "" || from.IsIP():
+		return announcer.Settings.TLSName
+	}
+	return from.Host
 }
