@@ -3,7 +3,10 @@ package discovery
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
+
+	"github.com/natscout/natscout/internal/reask"
 )
 
 // Refresher is the layer above the backends: it is asked when every candidate
@@ -43,7 +46,11 @@ func (f RefresherFunc) Refresh(ctx context.Context, r RefreshRequest) ([]Server,
 // registry that should be left alone until it is needed.
 func RefreshFrom(b Backend) Refresher {
 	return RefresherFunc(func(ctx context.Context, _ RefreshRequest) ([]Server, error) {
-		ctx, cancel := context.WithCancel(ctx)
+		if b == nil {
+			return nil, fmt.Errorf("%w: RefreshFrom needs a backend", ErrMisconfigured)
+		}
+		// The list that a shared backend has at hand may be the one that failed.
+		ctx, cancel := context.WithCancel(reask.Mark(ctx, true))
 		defer cancel()
 
 		var (

@@ -38,6 +38,22 @@ type Settings struct {
 	Login *Login
 }
 
+// String says what kind of TLS and of login s asks for. It shows no key and no
+// credential.
+func (s Settings) String() string {
+	var parts []string
+	switch {
+	case s.TLSFirst:
+		parts = append(parts, "TLS first")
+	case s.TLS != nil || s.GetTLS != nil:
+		parts = append(parts, "TLS")
+	}
+	if s.Login != nil {
+		parts = append(parts, s.Login.String())
+	}
+	return "settings(" + strings.Join(parts, ", ") + ")"
+}
+
 // TLSFiles returns a [Settings.GetTLS] callback that reads PEM files anew for
 // each attempt. Without caFile the system's roots are trusted, and without
 // certFile and keyFile no client certificate is shown.

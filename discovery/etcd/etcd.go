@@ -1,0 +1,100 @@
+// Package etcd is the backend for servers that are listed in etcd, one to a
+// key under a prefix:
+//
+//	etcdctl put /nats/servers/n1 nats://10.0.0.1:4222
+//	etcdctl put /nats/servers/n2 '{"url": "tls://10.0.0.2:4222", "zone": "b"}'
+//
+// A value is whatever [discovery.ParseRecord] reads. One that it refuses is
+// skipped and reported, and the rest of the list stands.
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/text"
+)
+
+// Option adjusts the backend that [New] returns.
+type Option func(*backend)
+
+// RequestTimeout bounds each read from etcd. 0 means 5 seconds.
+func RequestTimeout(d time.Duration) Option { return func(b *backend) { b.timeout = d } }
+
+// RereadEvery sets how often the list is read although etcd has announced no
+// change. An etcd that is cut off announces nothing, so this read is what finds
+// it out. 0 means 10 seconds.
+func RereadEvery(d time.Duration) Option { return func(b *backend) { b.reread = d } }
+
+// New returns a backend that lists the records under prefix, in the order of
+// their keys, and follows changes to them. The prefix is a directory: "/nats"
+// matches "/nats/a" and not "/nats-staging/a".
+//
+// The caller owns the client, which needs read access to the prefix. Each
+// connection watches by itself; wrap the backend in [discovery.Share] to have
+// one watch serve many.
+func New(client *clientv3.Client, prefix string, opts ...Option) discovery.Backend {
+	b := &backend{client: client, prefix: prefix}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(b)
+		}
+	}
+	b.timeout = cmp.Or(b.timeout, 5*time.Second)
+	b.reread = cmp.Or(b.reread, 10*time.Second)
+	return b
+}
+
+type backend struct {
+	client  *clientv3.Client
+	prefix  string
+	timeout time.Duration
+	reread  time.Duration
+}
+
+func (b *backend) String() string { return "etcd " + text.Escape(b.prefix) }
+
+func (b *backend) Watch(ctx context.Context, update func([]discovery.Server)) error {
+	if err := b.check(); err != nil {
+		return fmt.Errorf("%w: %w", discovery.ErrMisconfigured, err)
+	}
+	err := b.follow(ctx, update)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	// The client's errors seldom say where it was trying to go.
+	return fmt.Errorf("etcd at %s: %w", b.endpoints(), err)
+}
+
+func (b *backend) check() error {
+	switch {
+	case b.client == nil:
+		return errors.New("the etcd client is nil")
+	case b.prefix == "":
+		return errors.New("the etcd prefix is empty")
+	case b.timeout < 0:
+		return errors.New("etcd.RequestTimeout is negative")
+	case b.reread < 0:
+		return errors.New("etcd.RereadEvery is negative")
+	}
+	return nil
+}
+
+// dir returns what every key of the list starts with.
+func (b *backend) dir() string { return strings.TrimSuffix(b.prefix, "/") + "/" }
+
+func (b *backend) endpoints() string {
+	var names []string
+	for _, endpoint := range b.client.Endpoints() {
+		names = append(names, text.Excerpt(address.Redact(endpoint)))
+	}
+	return strings.Join(names, ", ")
+}
