@@ -2,9 +2,11 @@ package selector
 
 import (
 	"context"
+	"encoding/binary"
 	"math"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/address"
 )
 
 // Rendezvous picks the same server for the same key, in every process and
@@ -12,7 +14,7 @@ import (
 // priority in proportion to their weights. When a server leaves only its keys
 // move, and when one joins only the keys that it takes. Draining servers come
 // last.
-func Rendezvous(key string) Selector { return rendezvous{seed: mix(fnv(fnvOffset, key))} }
+func Rendezvous(key string) Selector { return rendezvous{seed: hash(0, key)} }
 
 type rendezvous struct{ seed uint64 }
 
@@ -32,8 +34,8 @@ func (r rendezvous) pick(o offer) *Candidate {
 			}
 			lowest = math.Inf(1)
 		}
-		key := c.Key()
-		u := float64(mix(fnv(r.seed, key))>>11) / (1 << 53)
+		key := address.Key(c.URL)
+		u := float64(hash(r.seed, key)>>11) / (1 << 53)
 		if u > lowest*c.weight() {
 			continue // -ln(1-u) is at least u, so most servers need no logarithm
 		}
@@ -44,20 +46,21 @@ func (r rendezvous) pick(o offer) *Candidate {
 	return chosen
 }
 
-// The hash is FNV-1a with the finisher of SplitMix64, which FNV needs to tell
-// similar addresses apart. A change to it would move every user's keys.
-const (
-	fnvOffset = 14695981039346656037
-	fnvPrime  = 1099511628211
-)
-
-func fnv(h uint64, s string) uint64 {
-	for i := range len(s) {
-		h = (h ^ uint64(s[i])) * fnvPrime
+// hash folds s into h eight bytes at a time. The standard library's hashes
+// differ between processes, or are too slow, or barely tell similar addresses
+// apart. A change to this one would move every user's keys.
+func hash(h uint64, s string) uint64 {
+	for ; len(s) >= 8; s = s[8:] {
+		h = mix(h ^ binary.BigEndian.Uint64([]byte(s[:8])))
 	}
-	return h
+	tail := uint64(1)
+	for i := range len(s) {
+		tail = tail<<8 | uint64(s[i])
+	}
+	return mix(h ^ tail)
 }
 
+// mix is the finisher of SplitMix64.
 func mix(h uint64) uint64 {
 	h = (h ^ h>>30) * 0xbf58476d1ce4e5b9
 	h = (h ^ h>>27) * 0x94d049bb133111eb

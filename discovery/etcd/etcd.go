@@ -42,7 +42,7 @@ func RereadEvery(d time.Duration) Option { return func(b *backend) { b.reread = 
 // connection watches by itself; wrap the backend in [discovery.Share] to have
 // one watch serve many.
 func New(client *clientv3.Client, prefix string, opts ...Option) discovery.Backend {
-	b := &backend{client: client, prefix: prefix}
+	b := &backend{client: client, prefix: prefix, maxKeys: discovery.MaxServers}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(b)
@@ -58,6 +58,7 @@ type backend struct {
 	prefix  string
 	timeout time.Duration
 	reread  time.Duration
+	maxKeys int64
 }
 
 func (b *backend) String() string { return "etcd " + text.Escape(b.prefix) }

@@ -29,8 +29,8 @@ func (b *backend) read(ctx context.Context) (snapshot, error) {
 		if err != nil {
 			return snapshot{}, fmt.Errorf("read %s: %w", text.Excerpt(b.dir()), err)
 		}
-		if page.Count > discovery.MaxServers { // Count takes in the pages to come
-			return snapshot{}, fmt.Errorf("%s holds %d keys, over the limit of %d", text.Excerpt(b.dir()), page.Count, discovery.MaxServers)
+		if page.Count > b.maxKeys { // Count takes in the pages to come
+			return snapshot{}, fmt.Errorf("%s holds %d keys, over the limit of %d", text.Excerpt(b.dir()), page.Count, b.maxKeys)
 		}
 		if snap.revision == 0 {
 			snap.revision = page.Header.Revision

@@ -23,10 +23,17 @@ func Key(raw string) string {
 	return text.Escape(Redact(raw))
 }
 
+var lowerHostBytes = func() (is [256]bool) {
+	for b := range rune(len(is)) {
+		is[b] = lowerHostChar(b)
+	}
+	return is
+}()
+
 // canonical reports whether s has the form lower-case-host:digits.
 func canonical(s string) bool {
 	i := 0
-	for i < len(s) && lowerHostChar(rune(s[i])) {
+	for i < len(s) && lowerHostBytes[s[i]] {
 		i++
 	}
 	if i == 0 || i+1 >= len(s) || s[i] != ':' || s[i+1] == '0' {

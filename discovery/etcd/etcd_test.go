@@ -1,0 +1,340 @@
+package etcd_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/namespace"
+	"go.uber.org/goleak"
+	"go.uber.org/zap"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/etcd"
+	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/etcdbed"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// watchOnly leaves a test's changes to be found by the watch.
+var watchOnly = etcd.RereadEvery(time.Hour)
+
+type list struct {
+	urls     []string
+	warnings []error
+}
+
+type watch struct {
+	lists  chan list
+	ended  chan error
+	cancel context.CancelFunc
+}
+
+func startWatch(tb testing.TB, b discovery.Backend) *watch {
+	ctx, cancel := context.WithCancel(tb.Context())
+	w := &watch{make(chan list, 4096), make(chan error, 1), cancel}
+	var (
+		wg   sync.WaitGroup
+		next list
+	)
+	ctx = discovery.WithWarnings(ctx, func(err error) { next.warnings = append(next.warnings, err) })
+	wg.Go(func() {
+		w.ended <- b.Watch(ctx, func(servers []discovery.Server) {
+			for _, s := range servers {
+				next.urls = append(next.urls, s.URL)
+			}
+			w.lists <- next
+			next = list{}
+		})
+	})
+	tb.Cleanup(wg.Wait)
+	return w
+}
+
+// until returns how many lists came up to and including the one with urls.
+func (w *watch) until(tb testing.TB, urls ...string) int {
+	tb.Helper()
+	for n := 1; ; n++ {
+		if slices.Equal(testbed.Receive(tb, w.lists).urls, urls) {
+			return n
+		}
+	}
+}
+
+func newClient(t *testing.T, endpoint string) *clientv3.Client {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Logger: zap.NewNop()})
+	require.NoError(t, err)
+	t.Cleanup(func() { client.Close() })
+	return client
+}
+
+// fill stores n records under /nats and returns their URLs in key order.
+func fill(t *testing.T, client *clientv3.Client, n int) []string {
+	urls, ops := make([]string, n), make([]clientv3.Op, n)
+	for i := range n {
+		urls[i] = fmt.Sprintf("nats://n%d:4222", i)
+		ops[i] = clientv3.OpPut(fmt.Sprintf("/nats/%06d", i), urls[i])
+	}
+	for batch := range slices.Chunk(ops, 128) {
+		_, err := client.Txn(t.Context()).Then(batch...).Commit()
+		require.NoError(t, err)
+	}
+	return urls
+}
+
+// spyKV lets a test see and change what reads return.
+type spyKV struct {
+	clientv3.KV
+	after func(*clientv3.GetResponse)
+}
+
+func (kv spyKV) Get(ctx context.Context, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	resp, err := kv.KV.Get(ctx, key, opts...)
+	if err == nil {
+		kv.after(resp)
+	}
+	return resp, err
+}
+
+func spyOn(t *testing.T, e *etcdbed.Etcd, after func(*clientv3.GetResponse)) *clientv3.Client {
+	client := newClient(t, e.Endpoint())
+	client.KV = spyKV{client.KV, after}
+	return client
+}
+
+func TestFollowsChanges(t *testing.T) {
+	e := etcdbed.Start(t)
+	w := startWatch(t, etcd.New(e.Client(), "/nats", watchOnly))
+	assert.Empty(t, testbed.Receive(t, w.lists).urls)
+
+	e.Put("/nats/b", "b:4222")
+	w.until(t, "nats://b:4222")
+	e.Put("/nats/a", `{"url": "tls://a"}`)
+	w.until(t, "tls://a:4222", "nats://b:4222")
+	e.Put("/nats/b", "b:5222")
+	w.until(t, "tls://a:4222", "nats://b:5222")
+	e.Delete("/nats/a")
+	w.until(t, "nats://b:5222")
+	e.Delete("/nats/b")
+	w.until(t)
+
+	w.cancel()
+	assert.Equal(t, context.Canceled, testbed.Receive(t, w.ended))
+}
+
+func TestPrefixIsADirectory(t *testing.T) {
+	e := etcdbed.Start(t)
+	e.Put("/nats", "self")
+	e.Put("/nats-staging/a", "staging")
+	e.Put("/nats0", "next")
+	e.Put("/nats/a", "a")
+	e.Put("/nats/eu/b", "b")
+	for _, prefix := range []string{"/nats", "/nats/"} {
+		b := etcd.New(e.Client(), prefix)
+		assert.Equal(t, "etcd "+prefix, fmt.Sprint(b))
+		assert.Equal(t, []string{"nats://a:4222", "nats://b:4222"}, testbed.Receive(t, startWatch(t, b).lists).urls)
+	}
+}
+
+func TestBadRecordsAreReportedWithEachList(t *testing.T) {
+	e := etcdbed.Start(t)
+	e.Put("/nats/a", "a")
+	e.Put("/nats/big", strings.Repeat("x", discovery.MaxRecordSize+1))
+	e.Put("/nats/login\x1b", "nats://user:hunter2@b")
+	w := startWatch(t, etcd.New(e.Client(), "/nats", watchOnly))
+
+	got := testbed.Receive(t, w.lists)
+	assert.Equal(t, []string{"nats://a:4222"}, got.urls)
+	require.Len(t, got.warnings, 2)
+	var bad *discovery.RecordError
+	require.ErrorAs(t, got.warnings[0], &bad)
+	assert.Equal(t, "/nats/big", bad.Place)
+	require.EqualError(t, got.warnings[1], `skipped /nats/login\x1b: record for b:4222 holds credentials: name a profile instead`)
+
+	e.Delete("/nats/big")
+	assert.Len(t, testbed.Receive(t, w.lists).warnings, 1)
+}
+
+func TestChangesDuringAReadAreCoalesced(t *testing.T) {
+	e := etcdbed.Start(t)
+	resume := make(chan struct{})
+	reading := make(chan struct{}, 200)
+	client := spyOn(t, e, func(*clientv3.GetResponse) {
+		reading <- struct{}{}
+		select {
+		case <-resume:
+		case <-t.Context().Done():
+		}
+	})
+	w := startWatch(t, etcd.New(client, "/nats", watchOnly))
+	testbed.Receive(t, reading)
+	for port := 1; port <= 100; port++ {
+		e.Put("/nats/a", fmt.Sprint("a:", port))
+	}
+	close(resume)
+	assert.Equal(t, 2, w.until(t, "nats://a:100"))
+	e.Put("/nats/a", "a:101")
+	assert.Equal(t, 1, w.until(t, "nats://a:101"))
+}
+
+func TestLongListIsReadAtOneRevision(t *testing.T) {
+	e := etcdbed.Start(t)
+	urls := fill(t, e.Client(), 10_000)
+	var once sync.Once
+	client := spyOn(t, e, func(*clientv3.GetResponse) {
+		once.Do(func() {
+			_, err := e.Client().Delete(t.Context(), "/nats/009999")
+			assert.NoError(t, err)
+		})
+	})
+	w := startWatch(t, etcd.New(client, "/nats", watchOnly, etcd.RequestTimeout(testbed.Patience)))
+	assert.Equal(t, urls, testbed.Receive(t, w.lists).urls)
+	assert.Equal(t, urls[:9999], testbed.Receive(t, w.lists).urls)
+}
+
+func TestListOverTheLimitIsRefusedUnread(t *testing.T) {
+	e := etcdbed.Start(t)
+	fill(t, e.Client(), etcd.PageSize+2)
+	fetched := 0
+	client := spyOn(t, e, func(resp *clientv3.GetResponse) { fetched += len(resp.Kvs) })
+	w := startWatch(t, etcd.New(client, "/nats", etcd.MaxKeys(etcd.PageSize+1), etcd.RequestTimeout(testbed.Patience)))
+	require.ErrorContains(t, testbed.Receive(t, w.ended), "/nats/ holds 2002 keys, over the limit of 2001")
+	assert.Empty(t, w.lists)
+	assert.Equal(t, etcd.PageSize, fetched)
+}
+
+func TestSilentEtcdIsFoundOut(t *testing.T) {
+	e := etcdbed.Start(t)
+	e.Put("/nats/a", "a")
+	proxy := testbed.StartProxy(t, e.Endpoint())
+	b := etcd.New(newClient(t, proxy.HostPort()), "/nats", etcd.RereadEvery(20*time.Millisecond), etcd.RequestTimeout(2*time.Second))
+	w := startWatch(t, b)
+	w.until(t, "nats://a:4222")
+
+	proxy.Freeze()
+	err := testbed.Receive(t, w.ended)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.ErrorContains(t, err, "etcd at "+proxy.HostPort())
+
+	proxy.Thaw()
+	e.Put("/nats/a", "b")
+	startWatch(t, b).until(t, "nats://b:4222")
+}
+
+func TestWatchResumesAfterACut(t *testing.T) {
+	e := etcdbed.Start(t)
+	proxy := testbed.StartProxy(t, e.Endpoint())
+	w := startWatch(t, etcd.New(newClient(t, proxy.HostPort()), "/nats", watchOnly))
+	w.until(t)
+	e.Put("/nats/a", "a")
+	w.until(t, "nats://a:4222")
+
+	proxy.Cut()
+	e.Put("/nats/a", "b")
+	w.until(t, "nats://b:4222")
+}
+
+func TestCancelWhileEtcdIsDown(t *testing.T) {
+	e := etcdbed.Start(t)
+	w := startWatch(t, etcd.New(e.Client(), "/nats", watchOnly))
+	w.until(t)
+	e.Stop()
+	w.cancel()
+	require.Error(t, testbed.Receive(t, w.ended))
+}
+
+func TestLowerRevisionEndsTheWatch(t *testing.T) {
+	e := etcdbed.Start(t)
+	var restored atomic.Bool
+	client := spyOn(t, e, func(resp *clientv3.GetResponse) {
+		if restored.Load() {
+			resp.Header.Revision--
+		}
+	})
+	e.Put("/nats/a", "a")
+	w := startWatch(t, etcd.New(client, "/nats", etcd.RereadEvery(20*time.Millisecond)))
+	w.until(t, "nats://a:4222")
+	restored.Store(true)
+	assert.ErrorContains(t, testbed.Receive(t, w.ended), "revision went back from 2 to 1")
+}
+
+func TestCompactionEndsTheWatch(t *testing.T) {
+	e := etcdbed.Start(t)
+	client := spyOn(t, e, func(resp *clientv3.GetResponse) {
+		for range 3 {
+			_, err := e.Client().Put(t.Context(), "/other", "x")
+			assert.NoError(t, err) //nolint:testifylint // not on the test's goroutine
+		}
+		_, err := e.Client().Compact(t.Context(), resp.Header.Revision+3)
+		assert.NoError(t, err)
+	})
+	w := startWatch(t, etcd.New(client, "/nats", watchOnly))
+	assert.ErrorContains(t, testbed.Receive(t, w.ended), "watch /nats/: etcdserver: mvcc: required revision has been compacted")
+}
+
+func TestClosedClientEndsTheWatch(t *testing.T) {
+	e := etcdbed.Start(t)
+	client := newClient(t, e.Endpoint())
+	w := startWatch(t, etcd.New(client, "/nats", watchOnly))
+	w.until(t)
+	require.NoError(t, client.Close())
+	assert.ErrorContains(t, testbed.Receive(t, w.ended), e.Endpoint())
+}
+
+func TestNamespacedClient(t *testing.T) {
+	e := etcdbed.Start(t)
+	client := newClient(t, e.Endpoint())
+	client.KV = namespace.NewKV(client.KV, "/tenant")
+	client.Watcher = namespace.NewWatcher(client.Watcher, "/tenant")
+	w := startWatch(t, etcd.New(client, "/nats", watchOnly))
+	w.until(t)
+	e.Put("/tenant/nats/a", "a")
+	w.until(t, "nats://a:4222")
+}
+
+func TestErrorNamesTheEndpointWithoutCredentials(t *testing.T) {
+	hostPort := strings.TrimPrefix(testbed.DeadURL(t), "nats://")
+	b := etcd.New(newClient(t, "http://root:hunter2@"+hostPort), "/nats", etcd.RequestTimeout(50*time.Millisecond))
+	err := testbed.Receive(t, startWatch(t, b).ended)
+	require.ErrorContains(t, err, "etcd at http://xxxxx@"+hostPort+": read /nats/")
+	assert.NotContains(t, err.Error(), "hunter2")
+	assert.NotErrorIs(t, err, discovery.ErrMisconfigured)
+}
+
+func TestMisconfigured(t *testing.T) {
+	client := newClient(t, strings.TrimPrefix(testbed.DeadURL(t), "nats://"))
+	for want, b := range map[string]discovery.Backend{
+		"client is nil":              etcd.New(nil, "/nats"),
+		"prefix is empty":            etcd.New(client, ""),
+		"RequestTimeout is negative": etcd.New(client, "/nats", etcd.RequestTimeout(-1)),
+		"RereadEvery is negative":    etcd.New(client, "/nats", etcd.RereadEvery(-1)),
+	} {
+		err := testbed.Receive(t, startWatch(t, b).ended)
+		require.ErrorIs(t, err, discovery.ErrMisconfigured)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+// BenchmarkChange measures from the start of a write to the list that shows it.
+func BenchmarkChange(b *testing.B) {
+	e := etcdbed.Start(b)
+	w := startWatch(b, etcd.New(e.Client(), "/nats"))
+	w.until(b)
+	for i := 0; b.Loop(); i++ {
+		b.StopTimer()
+		time.Sleep(30 * time.Millisecond) // changes this far apart are no burst
+		b.StartTimer()
+		url := fmt.Sprintf("nats://n%d:4222", i)
+		e.Put("/nats/a", url)
+		w.until(b, url)
+	}
+}
