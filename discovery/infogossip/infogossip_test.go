@@ -53,3 +53,18 @@ func TestOnlyAHostAndAPortAreTaken(t *testing.T) {
 		assert.NotRegexp(t, "hunter2|\n", skipped[0].Error())
 	}
 }
+
+func TestNameToVerify(t *testing.T) {
+	for _, tc := range []struct{ announcer, itsName, entry, want string }{
+		{"tls://seed", "", "10.0.0.2:1", "seed"},
+		{"tls://seed", "", "other:1", ""},
+		{"tls://10.0.0.1", "", "10.0.0.2:1", ""},
+		{"tls://10.0.0.1", "seed", "10.0.0.2:1", "seed"},
+		{"tls://10.0.0.1", "seed", "other:1", ""},
+	} {
+		announcer := discovery.Server{URL: tc.announcer, Settings: discovery.Settings{TLSName: tc.itsName}}
+		got, _ := infogossip.Policy{}.Servers(announcer, []string{tc.entry})
+		require.Len(t, got, 1)
+		assert.Equal(t, tc.want, got[0].Settings.TLSName, "%+v", tc)
+	}
+}
