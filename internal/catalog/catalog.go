@@ -1,0 +1,211 @@
+// Package catalog keeps what one connection knows of its servers. It
+// supervises the backends, holds the last good list of every source, and merges
+// those lists into one view.
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/failover"
+)
+
+// RefresherSource is the name of the refresher as a source of servers.
+const RefresherSource = "refresher"
+
+// Options configure a Catalog. Its callbacks run under the catalog's lock.
+type Options struct {
+	Backends   []discovery.Backend
+	GossipMode infogossip.Mode
+	// Patience is how long a backend is given for a first list.
+	Patience time.Duration
+	// Emit receives events.
+	Emit func(failover.Event)
+}
+
+// Catalog is safe for concurrent use.
+type Catalog struct {
+	opts Options
+
+	mu        sync.Mutex
+	backends  []*backend
+	refreshed source
+	gossip    source
+	merged    *List // nil if out of date
+	revision  uint64
+	version   uint64
+	changed   chan struct{}
+}
+
+// source is one origin of servers.
+type source struct {
+	name     string
+	list     List
+	updated  time.Time
+	warnings []error
+}
+
+// New starts to watch the backends, until ctx ends.
+func New(ctx context.Context, opts Options) *Catalog {
+	c := &Catalog{
+		opts:      opts,
+		refreshed: source{name: RefresherSource},
+		gossip:    source{name: infogossip.Source},
+		changed:   make(chan struct{}),
+	}
+	for i, b := range opts.Backends {
+		name := fmt.Sprintf("backend %d", i+1)
+		if named, ok := b.(fmt.Stringer); ok {
+			name = named.String()
+		}
+		c.backends = append(c.backends, &backend{Backend: b, source: source{name: name}})
+	}
+	for _, b := range c.backends {
+		go c.supervise(ctx, b)
+	}
+	return c
+}
+
+// View is the merged list at one moment.
+type View struct {
+	List
+	// Revision grows when any list changes.
+	Revision uint64
+	// Version is Revision without the refresher's answers, which must not cut
+	// a backoff short: a refresher that never repeats itself would spin.
+	Version uint64
+	// Changed is closed when a newer view may differ.
+	Changed <-chan struct{}
+}
+
+// View returns the current view.
+func (c *Catalog) View() View {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.merged == nil {
+		c.merged = new(c.merge())
+	}
+	return View{List: *c.merged, Revision: c.revision, Version: c.version, Changed: c.changed}
+}
+
+// merge adds the lists in the order in which their records win.
+func (c *Catalog) merge() List {
+	size := len(c.refreshed.list.Entries) + len(c.gossip.list.Entries)
+	for _, b := range c.backends {
+		size += len(b.list.Entries) + len(b.remains.Entries)
+	}
+	merged := makeList(size)
+
+	for _, b := range c.backends {
+		for _, e := range b.list.Entries {
+			merged.add(e)
+		}
+	}
+	for _, e := range c.refreshed.list.Entries {
+		merged.add(e)
+	}
+	for _, b := range c.backends {
+		for _, e := range b.remains.Entries {
+			if _, listed := merged.index[e.Key]; !listed {
+				e.Rank = LastResort
+				merged.add(e)
+			}
+		}
+	}
+	for _, e := range c.gossip.list.Entries {
+		if c.opts.GossipMode == infogossip.Fallback {
+			e.Rank = Fallback
+		}
+		// Gossip's scheme is only its announcer's. It must not force TLS on a
+		// server that is listed without: one cluster can have both kinds.
+		if _, listed := merged.index[e.Key]; listed {
+			e.secure = false
+		}
+		e.Gossiped = true
+		merged.add(e)
+	}
+	return merged
+}
+
+// SetRefreshed replaces the refresher's answer, and returns its valid part.
+func (c *Catalog) SetRefreshed(servers []discovery.Server) (List, error) {
+	list, skipped, err := newList(servers, RefresherSource)
+	if err != nil {
+		return List{}, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.replace(&c.refreshed, list, skipped)
+	return list, nil
+}
+
+// SetGossip replaces the gossip, and reports whether it brought a server that
+// was not known before.
+func (c *Catalog) SetGossip(servers []discovery.Server, skipped []error) (news bool) {
+	list, invalid, err := newList(servers, infogossip.Source)
+	known := c.View()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		c.opts.Emit(failover.ListWarning{Source: c.gossip.name, Err: err})
+		return false
+	}
+	c.replace(&c.gossip, list, slices.Concat(skipped, invalid))
+	return slices.ContainsFunc(list.Entries, func(e Entry) bool {
+		_, ok := known.Find(e.Key)
+		return !ok
+	})
+}
+
+// replace gives a source a new list, and reports what is new about it.
+func (c *Catalog) replace(src *source, list List, warnings []error) {
+	warnings = warnings[:min(len(warnings), maxWarnings)]
+	for _, w := range warnings {
+		if !slices.ContainsFunc(src.warnings, func(old error) bool { return old.Error() == w.Error() }) {
+			c.opts.Emit(failover.ListWarning{Source: src.name, Err: w})
+		}
+	}
+
+	change := diff(src.list, list)
+	differs := len(change.Added)+len(change.Changed)+len(change.Removed) > 0
+	if differs || src.updated.IsZero() {
+		change.Source = src.name
+		c.opts.Emit(change)
+	}
+	if differs {
+		c.revision++
+		if src != &c.refreshed {
+			c.version++
+		}
+	}
+	src.list, src.warnings, src.updated = list, warnings, time.Now()
+	c.merged = nil
+	c.notify()
+}
+
+func diff(old, next List) failover.ListChanged {
+	change := failover.ListChanged{Size: len(next.Entries)}
+	for _, e := range next.Entries {
+		if was, ok := old.Find(e.Key); !ok {
+			change.Added = append(change.Added, e.Clone())
+		} else if !was.Same(e) {
+			change.Changed = append(change.Changed, e.Clone())
+		}
+	}
+	for _, e := range old.Entries {
+		if _, ok := next.index[e.Key]; !ok {
+			change.Removed = append(change.Removed, e.Clone())
+		}
+	}
+	return change
+}
+
+func (c *Catalog) notify() {
+	close(c.changed)
+	c.changed = make(chan struct{})
+}

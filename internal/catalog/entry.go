@@ -1,0 +1,143 @@
+package catalog
+
+import (
+	"fmt"
+	"maps"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/address"
+)
+
+// maxWarnings is how many flaws of one list are kept and reported.
+const maxWarnings = 100
+
+// Rank orders the servers of a view: a round offers a rank once the ones
+// before it are spent.
+type Rank int
+
+// The ranks, best first.
+const (
+	Listed     Rank = iota
+	Fallback        // gossip, in its default mode
+	LastResort      // from a list that has turned empty
+	Ranks           // the number of ranks
+)
+
+// Entry is a valid server in canonical form. Its labels and Login are shared,
+// so users get clones.
+type Entry struct {
+	discovery.Server
+	Key  string
+	Rank Rank
+	// Gossiped says that only gossip knows the server.
+	Gossiped bool
+
+	secure bool // its source says that it requires TLS
+}
+
+// NewEntry validates a copy of s, and moves credentials from its URL into its
+// Login. source names the origin of a server that does not say.
+func NewEntry(s discovery.Server, source string) (Entry, error) {
+	addr, err := address.Parse(s.URL)
+	if err != nil {
+		return Entry{}, err
+	}
+	if s.Weight < 0 {
+		return Entry{}, fmt.Errorf("server %s: the weight is negative", addr.Key())
+	}
+	s = s.Clone()
+	s.URL = addr.String()
+	if s.Source == "" {
+		s.Source = source
+	}
+	if login := URLLogin(addr); login != nil {
+		s.Settings.Login = login
+	}
+	secure := addr.Secure() || s.Settings.TLS != nil || s.Settings.GetTLS != nil || s.Settings.TLSFirst
+	return Entry{Server: s, Key: address.Key(s.URL), secure: secure}, nil
+}
+
+// URLLogin returns the credentials in a URL, or nil. As for nats.go, a user
+// without a password is a token.
+func URLLogin(addr address.Address) *discovery.Login {
+	if addr.User == nil {
+		return nil
+	}
+	if password, ok := addr.User.Password(); ok {
+		return &discovery.Login{User: addr.User.Username(), Password: password}
+	}
+	return &discovery.Login{Token: addr.User.Username()}
+}
+
+// Absorb takes from another record of the same server what holds if any source
+// says so: that it requires TLS, and that it is draining.
+func (e *Entry) Absorb(other Entry) {
+	e.Draining = e.Draining || other.Draining
+	if other.secure && !e.secure {
+		addr, _ := address.Parse(e.URL) // NewEntry has checked it
+		e.URL, e.secure = addr.Secured().String(), true
+	}
+}
+
+// Same reports whether two records of one server say the same. It cannot tell
+// one callback or TLS configuration from another.
+func (e Entry) Same(o Entry) bool {
+	a, b := e.Settings, o.Settings
+	return e.URL == o.URL && e.Name == o.Name && e.Zone == o.Zone && e.Priority == o.Priority &&
+		e.Weight == o.Weight && e.Draining == o.Draining && e.Profile == o.Profile &&
+		maps.Equal(e.Labels, o.Labels) && e.secure == o.secure &&
+		a.TLSFirst == b.TLSFirst && a.TLSName == b.TLSName && sameLogin(a.Login, b.Login)
+}
+
+func sameLogin(a, b *discovery.Login) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.User == b.User && a.Password == b.Password && a.Token == b.Token &&
+		a.Seed == b.Seed && a.JWT == b.JWT && a.CredsFile == b.CredsFile && a.NKey == b.NKey
+}
+
+// List is a list of entries with distinct keys. It never changes once built.
+type List struct {
+	Entries []Entry
+	index   map[string]int
+}
+
+// newList validates what a source sent, and says what it had to skip.
+func newList(servers []discovery.Server, source string) (l List, skipped []error, err error) {
+	if len(servers) > discovery.MaxServers {
+		return List{}, nil, fmt.Errorf("list of %d servers is over the limit of %d", len(servers), discovery.MaxServers)
+	}
+	l = makeList(len(servers))
+	for i, s := range servers {
+		if e, err := NewEntry(s, source); err == nil {
+			l.add(e)
+		} else if len(skipped) < maxWarnings {
+			skipped = append(skipped, &discovery.RecordError{Place: fmt.Sprintf("entry %d", i+1), Err: err})
+		}
+	}
+	return l, skipped, nil
+}
+
+func makeList(size int) List {
+	return List{Entries: make([]Entry, 0, size), index: make(map[string]int, size)}
+}
+
+// add appends e, or merges it into the earlier entry with its key.
+func (l *List) add(e Entry) {
+	if i, ok := l.index[e.Key]; ok {
+		l.Entries[i].Absorb(e)
+		l.Entries[i].Rank = min(l.Entries[i].Rank, e.Rank)
+		return
+	}
+	l.index[e.Key] = len(l.Entries)
+	l.Entries = append(l.Entries, e)
+}
+
+// Find returns the entry with the given key.
+func (l List) Find(key string) (Entry, bool) {
+	if i, ok := l.index[key]; ok {
+		return l.Entries[i], true
+	}
+	return Entry{}, false
+}

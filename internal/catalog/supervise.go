@@ -1,0 +1,132 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/reask"
+)
+
+const (
+	minRetry = 100 * time.Millisecond
+	maxRetry = 5 * time.Second
+	// healthyRun is how long a Watch must last to reset the backoff. A list is
+	// not enough: a backend that lists and then fails would spin.
+	healthyRun = 10 * time.Second
+)
+
+// backend is a source that the catalog watches. The catalog's lock guards it.
+type backend struct {
+	discovery.Backend
+	source
+	remains List // the last list that had servers, while the list has none
+
+	err        error // why it is stale
+	staleSince time.Time
+	final      bool
+
+	// waiting says that the current Watch has yet to give a list or an error.
+	waiting   bool
+	started   time.Time
+	restart   context.CancelFunc // ends the current Watch, or the pause after it
+	restarted time.Time
+}
+
+// supervise keeps one Watch of b running until ctx ends or the list is final.
+func (c *Catalog) supervise(ctx context.Context, b *backend) {
+	for failures, again := 0, false; ctx.Err() == nil; {
+		turn, restart := context.WithCancel(reask.Mark(ctx, again))
+		started := time.Now()
+		c.mu.Lock()
+		b.waiting, b.started, b.restart = true, started, restart
+		c.mu.Unlock()
+
+		err := c.watch(turn, b)
+		if turn.Err() == nil {
+			if c.ended(b, err); err == nil {
+				restart()
+				return
+			}
+			if failures++; time.Since(started) > healthyRun {
+				failures = 1
+			}
+			backoff.Sleep(turn, backoff.Delay(failures, minRetry, maxRetry))
+		}
+		again = turn.Err() != nil
+		restart()
+	}
+}
+
+// watch runs one Watch.
+func (c *Catalog) watch(ctx context.Context, b *backend) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var ( // guarded by c.mu
+		warnings []error
+		returned bool
+	)
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		returned = true
+	}()
+
+	warn := func(err error) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if len(warnings) < maxWarnings {
+			warnings = append(warnings, err)
+		}
+	}
+	return b.Watch(discovery.WithWarnings(ctx, warn), func(servers []discovery.Server) {
+		list, skipped, err := newList(servers, b.name)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		switch {
+		case returned || ctx.Err() != nil:
+		case err != nil:
+			c.markStale(b, err)
+		default:
+			c.accept(b, list, slices.Concat(warnings, skipped))
+		}
+		warnings = nil
+	})
+}
+
+func (c *Catalog) accept(b *backend, list List, warnings []error) {
+	if b.err != nil {
+		c.opts.Emit(failover.BackendRecovered{Source: b.name, StaleFor: time.Since(b.staleSince)})
+	}
+	b.waiting, b.err, b.staleSince = false, nil, time.Time{}
+	if len(list.Entries) > 0 {
+		b.remains = List{}
+	} else if len(b.list.Entries) > 0 {
+		b.remains = b.list
+	}
+	c.replace(&b.source, list, warnings)
+}
+
+// ended records that a Watch has returned of its own accord.
+func (c *Catalog) ended(b *backend, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		c.markStale(b, err)
+		return
+	}
+	b.waiting, b.final = false, true
+	c.notify()
+}
+
+func (c *Catalog) markStale(b *backend, err error) {
+	if b.err == nil {
+		b.staleSince = time.Now()
+		c.opts.Emit(failover.BackendStale{Source: b.name, Err: err})
+	}
+	b.waiting, b.err = false, err
+	c.notify()
+}

@@ -1,0 +1,80 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/internal/link"
+)
+
+// outcome is the end of one attempt.
+type outcome struct {
+	link *link.Link
+	err  *failover.AttemptError
+}
+
+// attempt tries one server, and delivers the outcome unless the race is over.
+func (s *Session) attempt(ctx context.Context, server discovery.Server, number int, outcomes chan<- outcome, over <-chan struct{}) {
+	e, start := s.engine, time.Now()
+	l, err := s.logIn(ctx, server)
+
+	event := failover.Attempted{Number: number, Server: server.Clone(), Stage: failover.StageLogin, Duration: time.Since(start)}
+	switch {
+	case err == nil:
+		e.health.accepted(server.Key())
+	case ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)):
+		e.health.failed(server.Key(), err)
+	case !errors.Is(err, failover.ErrAbandoned):
+		err.Err = fmt.Errorf("%w: %w", failover.ErrAbandoned, err.Err)
+	}
+	if err != nil {
+		event.Stage, event.Err = err.Stage, err.Err
+	}
+	e.events.emit(event)
+
+	select {
+	case outcomes <- outcome{l, err}:
+	case <-over:
+		if l != nil {
+			_ = l.Close()
+		}
+	}
+}
+
+func (s *Session) logIn(ctx context.Context, server discovery.Server) (*link.Link, *failover.AttemptError) {
+	e := s.engine
+	settings, err := settingsFor(&e.cfg, server)
+	if err == nil {
+		err = e.allow(ctx, server)
+	}
+	if err != nil {
+		return nil, &failover.AttemptError{Server: server, Stage: failover.StageSettings, Err: err}
+	}
+
+	l, failed := e.dialer.Dial(ctx, link.Target{Server: server, Settings: settings})
+	if failed == nil {
+		failed = l.Login(ctx, s.client.Connect)
+	}
+	if failed != nil {
+		return nil, failed
+	}
+	return l, nil
+}
+
+func (e *Engine) allow(ctx context.Context, server discovery.Server) error {
+	if e.cfg.Allow == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, e.cfg.Timeout, errors.New("Config.Allow did not return in time"))
+	defer cancel()
+	allowed, err := guard.Call(ctx, func() (bool, error) { return e.cfg.Allow(server.Clone()), nil }, nil)
+	if err == nil && !allowed {
+		return failover.ErrNotAllowed
+	}
+	return err
+}

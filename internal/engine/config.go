@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/selector"
+)
+
+// Check reports, by its name, the first field of cfg that can never work.
+func Check(cfg failover.Config) error {
+	if len(cfg.Backends) == 0 && cfg.Selector == nil && cfg.Refresher == nil {
+		return errors.New("Config has no Backends, Selector or Refresher") //nolint:staticcheck // a type's name
+	}
+	if i := slices.Index(cfg.Backends, nil); i >= 0 {
+		return fmt.Errorf("Config.Backends[%d] is nil", i)
+	}
+	for _, field := range []struct {
+		name  string
+		value time.Duration
+	}{
+		{"Timeout", cfg.Timeout},
+		{"AskTimeout", cfg.AskTimeout},
+		{"Stagger", cfg.Stagger},
+		{"MaxParallel", time.Duration(cfg.MaxParallel)},
+		{"Cooldown", cfg.Cooldown},
+		{"MinBackoff", cfg.MinBackoff},
+		{"MaxBackoff", cfg.MaxBackoff},
+		{"GiveUpAfter", cfg.GiveUpAfter},
+		{"DeadAfter", cfg.DeadAfter},
+	} {
+		if field.value < 0 {
+			return fmt.Errorf("Config.%s is negative", field.name)
+		}
+	}
+	if cfg.MaxBackoff != 0 && cfg.MinBackoff > cfg.MaxBackoff {
+		return errors.New("Config.MinBackoff is above MaxBackoff")
+	}
+	if mode := cfg.Gossip.Mode; mode < infogossip.Fallback || mode > infogossip.Off {
+		return fmt.Errorf("Config.Gossip.Mode %d is unknown", mode)
+	}
+
+	if err := link.CheckSettings(cfg.Defaults); err != nil {
+		return fmt.Errorf("Config.Defaults: %w", err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Profiles)) {
+		if name == "" {
+			return errors.New("Config.Profiles has an empty name: servers without a profile use Defaults")
+		}
+		if err := link.CheckSettings(cfg.Profiles[name]); err != nil {
+			return fmt.Errorf("Config.Profiles[%q]: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func withDefaults(cfg failover.Config) failover.Config {
+	if cfg.Selector == nil {
+		cfg.Selector = selector.Default()
+	}
+	cfg.Profiles = maps.Clone(cfg.Profiles)
+	cfg.Timeout = cmp.Or(cfg.Timeout, 2*time.Second)
+	cfg.AskTimeout = cmp.Or(cfg.AskTimeout, 5*time.Second)
+	cfg.Stagger = cmp.Or(cfg.Stagger, 100*time.Millisecond)
+	cfg.MaxParallel = cmp.Or(cfg.MaxParallel, 16)
+	cfg.Cooldown = cmp.Or(cfg.Cooldown, 10*time.Second)
+	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, max(cfg.MinBackoff, 2*time.Second))
+	cfg.MinBackoff = cmp.Or(cfg.MinBackoff, 100*time.Millisecond)
+	cfg.DeadAfter = cmp.Or(cfg.DeadAfter, 10*time.Second)
+	return cfg
+}
+
+// settingsFor lays the groups that s sets itself over its profile, or over the
+// defaults.
+func settingsFor(cfg *failover.Config, s discovery.Server) (discovery.Settings, error) {
+	base, own := cfg.Defaults, s.Settings
+	if s.Profile != "" {
+		var ok bool
+		if base, ok = cfg.Profiles[s.Profile]; !ok {
+			return discovery.Settings{}, fmt.Errorf("%w %q", failover.ErrUnknownProfile, s.Profile)
+		}
+	}
+	if own.TLS != nil || own.GetTLS != nil {
+		base.TLS, base.GetTLS, base.TLSFirst = own.TLS, own.GetTLS, false
+	}
+	base.TLSFirst = base.TLSFirst || own.TLSFirst
+	base.TLSName = cmp.Or(own.TLSName, base.TLSName)
+	base.Login = cmp.Or(own.Login, base.Login)
+	return base, link.CheckSettings(base)
+}

@@ -1,0 +1,154 @@
+// Package engine finds a server that accepts a connection: it runs rounds of
+// racing attempts, and escalates when they fail.
+//
+// An [Engine] holds what is known about the servers. A [Session] is one
+// logical connection, which outlives the streams that carry it.
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/selector"
+)
+
+// Options are what the engine's users set beyond a Config.
+type Options struct {
+	Network link.Network
+	// Backoff, if set, gives the pause after a failed round, counted from 1.
+	Backoff func(round int) time.Duration
+	// Discovered, if set, is called when gossip brings an unknown server,
+	// except at the first login. It may block.
+	Discovered func()
+}
+
+// Engine is safe for concurrent use.
+type Engine struct {
+	cfg  failover.Config
+	opts Options
+
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	dialer     link.Dialer
+	catalog    *catalog.Catalog
+	health     health
+	events     *events
+	gossip     *mailbox[announcement]
+	discovered *mailbox[struct{}]
+	refreshing guard.Gate
+
+	mu      sync.Mutex
+	streams map[*link.Stream]string // those in use, with their server's key
+}
+
+// New checks cfg and starts to watch its backends.
+func New(cfg failover.Config, opts Options) (*Engine, error) {
+	if err := Check(cfg); err != nil {
+		return nil, err
+	}
+	cfg = withDefaults(cfg)
+	if opts.Backoff == nil {
+		opts.Backoff = func(round int) time.Duration { return backoff.Delay(round, cfg.MinBackoff, cfg.MaxBackoff) }
+	}
+	e := &Engine{
+		cfg:        cfg,
+		opts:       opts,
+		dialer:     link.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Network: opts.Network},
+		health:     health{cooldown: cfg.Cooldown, records: map[string]record{}},
+		events:     newEvents(cfg),
+		refreshing: guard.NewGate(),
+		streams:    map[*link.Stream]string{},
+	}
+	e.gossip = newMailbox(e.applyGossip)
+	e.discovered = newMailbox(func(struct{}) { opts.Discovered() })
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.catalog = catalog.New(e.ctx, catalog.Options{
+		Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Patience: cfg.AskTimeout, Emit: e.catalogEvent,
+	})
+	return e, nil
+}
+
+// Close ends the watches, the attempts in flight and the streams. It gives
+// queued events a moment to be delivered, and waits for no other user code.
+func (e *Engine) Close() {
+	e.cancel()
+	var wg sync.WaitGroup
+	for _, s := range e.streamsTo(func(string) bool { return true }) {
+		wg.Go(func() { _ = s.Close() })
+	}
+	wg.Wait()
+	e.events.flush()
+}
+
+// streamsTo returns the streams in use whose server's key matches.
+func (e *Engine) streamsTo(match func(key string) bool) []*link.Stream {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var streams []*link.Stream
+	for s, key := range e.streams {
+		if match(key) {
+			streams = append(streams, s)
+		}
+	}
+	return streams
+}
+
+// catalogEvent passes an event on, and probes servers that have left a
+// registry. They are not simply left: the registry may be the one at fault.
+func (e *Engine) catalogEvent(event failover.Event) {
+	if change, ok := event.(failover.ListChanged); ok && len(change.Removed) > 0 && change.Source != infogossip.Source {
+		removed := make(map[string]bool, len(change.Removed))
+		for _, s := range change.Removed {
+			removed[s.Key()] = true
+		}
+		for _, s := range e.streamsTo(func(key string) bool { return removed[key] }) {
+			s.Probe()
+		}
+	}
+	e.events.emit(event)
+}
+
+// announcement is one authenticated connect_urls.
+type announcement struct {
+	from  discovery.Server
+	urls  []string
+	quiet bool // from the first login, so no news
+}
+
+func (e *Engine) announce(a announcement) {
+	switch policy := e.cfg.Gossip; {
+	case len(a.urls) == 0 || policy.Mode == infogossip.Off:
+	case policy.Filter == nil && policy.Rewrite == nil:
+		e.applyGossip(a)
+	default:
+		e.gossip.put(a) // the user's functions must not hold up the reader
+	}
+}
+
+func (e *Engine) applyGossip(a announcement) {
+	news := e.catalog.SetGossip(e.cfg.Gossip.Servers(a.from, a.urls))
+	if news && !a.quiet && e.opts.Discovered != nil {
+		e.discovered.put(struct{}{})
+	}
+}
+
+// Servers returns the merged list.
+func (e *Engine) Servers() []catalog.Entry { return e.catalog.View().Entries }
+
+// Snapshot returns the candidates and the state of the backends.
+func (e *Engine) Snapshot() failover.Snapshot {
+	var candidates []selector.Candidate
+	for _, tier := range e.health.tiers(e.catalog.View().List, func(catalog.Entry) bool { return true }) {
+		candidates = append(candidates, tier...)
+	}
+	return failover.Snapshot{Candidates: candidates, Backends: e.catalog.Backends()}
+}

@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/internal/link"
+)
+
+// freeFlaps is how often in a row a server may drop a fresh connection before
+// the next search starts with a pause.
+const freeFlaps = 2
+
+// Search limits one call of [Session.Connect].
+type Search struct {
+	// Rounds is how often to climb the ladder. 0 is without end.
+	Rounds int
+	// Final says that the connection closes if the search fails.
+	Final bool
+	// Failed, if set, is told of each failed attempt. It must not block.
+	Failed func(error)
+}
+
+// AwaitBackends waits until the first search should start. Its error is that
+// of a misconfigured backend.
+func (e *Engine) AwaitBackends(ctx context.Context) error { return e.catalog.AwaitFirst(ctx) }
+
+// Connect ends the session's stream, if it has one, and finds another. After a
+// failed search it goes on where that one stopped: with a backoff.
+func (s *Session) Connect(ctx context.Context, search Search) (*link.Stream, error) {
+	e, o := s.engine, &s.outage
+	if old, _ := s.Current(); old != nil {
+		_ = old.Close()
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.ctx, cancel)()
+	if o.since.IsZero() {
+		o.since = time.Now()
+	}
+	if limit := e.cfg.GiveUpAfter; limit > 0 {
+		ctx, cancel = context.WithDeadlineCause(ctx, o.since.Add(limit), fmt.Errorf("gave up after %s", limit))
+		defer cancel()
+	}
+
+	for n := 1; ; n++ {
+		s.pause(ctx)
+		if ctx.Err() == nil || o.failure == nil {
+			o.rounds++
+			r := s.newRound(search.Failed)
+			if l := r.climb(ctx); l != nil {
+				return s.adopt(l)
+			}
+			// A round that was cut short says less than the one before it.
+			if o.version = r.view.Version; ctx.Err() == nil || o.failure == nil {
+				o.failure = r.failure()
+			}
+		}
+		if ctx.Err() != nil || n == search.Rounds {
+			return nil, s.giveUp(ctx, search)
+		}
+	}
+}
+
+func (s *Session) giveUp(ctx context.Context, search Search) error {
+	e, err := s.engine, *s.outage.failure
+	if ctx.Err() != nil {
+		err.Causes = append([]error{context.Cause(ctx)}, err.Causes...)
+	}
+	if search.Final && e.ctx.Err() == nil {
+		e.events.emit(failover.Escalated{Round: s.outage.rounds, Step: failover.StepGiveUp, Err: &err})
+	}
+	return &err
+}
+
+// pause waits before a round: for the backoff after a failed one, which only a
+// changed list or Hurry cuts short, or to slow down a server that accepts
+// logins and then hangs up.
+func (s *Session) pause(ctx context.Context) {
+	e, o := s.engine, s.outage
+	if ctx.Err() != nil {
+		return
+	}
+	if o.rounds == 0 {
+		s.mu.Lock()
+		flaps := s.flaps
+		s.mu.Unlock()
+		if flaps > freeFlaps {
+			backoff.Sleep(ctx, backoff.Delay(flaps-freeFlaps, e.cfg.MinBackoff, e.cfg.MaxBackoff))
+		}
+		return
+	}
+
+	delay, _ := guard.Call(ctx, func() (time.Duration, error) { return e.opts.Backoff(o.rounds), nil }, nil)
+	e.events.emit(failover.Escalated{Round: o.rounds, Step: failover.StepBackoff, Delay: delay, Err: o.failure})
+	timer := time.NewTimer(delay)
+	defer timer.Stop()
+	for view := e.catalog.View(); view.Version == o.version; view = e.catalog.View() {
+		select {
+		case <-view.Changed:
+			continue
+		case <-timer.C:
+		case <-s.hurry:
+		case <-ctx.Done():
+		}
+		return
+	}
+}
+
+// climb runs the round and, while that fails, asks for more servers: first the
+// backends, then the refresher.
+func (r *round) climb(ctx context.Context) *link.Link {
+	e := r.session.engine
+	if l := r.run(ctx); l != nil || ctx.Err() != nil {
+		return l
+	}
+
+	if len(e.cfg.Backends) > 0 {
+		r.escalate(failover.StepBackends)
+		if l := r.runDuring(ctx, e.catalog.AskAgain); l != nil || ctx.Err() != nil {
+			return l
+		}
+	}
+	if e.cfg.Refresher == nil {
+		return nil
+	}
+
+	r.escalate(failover.StepRefresher)
+	request := discovery.RefreshRequest{Round: r.session.outage.rounds}
+	for _, failed := range r.errors {
+		request.Failed = append(request.Failed, discovery.Failure{Server: failed.Server.Clone(), Err: failed})
+	}
+	var (
+		servers []discovery.Server
+		err     error
+	)
+	if l := r.runDuring(ctx, func(ctx context.Context) { servers, err = e.refresh(ctx, request) }); l != nil || ctx.Err() != nil {
+		return l
+	}
+	var answer catalog.List
+	if err == nil {
+		answer, err = e.catalog.SetRefreshed(servers)
+	}
+	if err != nil {
+		r.causes = append(r.causes, fmt.Errorf("refresher: %w", err))
+	}
+	if len(answer.Entries) == 0 {
+		return nil
+	}
+	r.offerAgain(answer)
+	return r.run(ctx)
+}
+
+func (r *round) escalate(step failover.Step) {
+	if e := r.session.engine; e.events.wanted() {
+		e.events.emit(failover.Escalated{Round: r.session.outage.rounds, Step: step, Err: r.failure()})
+	}
+}
+
+// runDuring calls ask, and resumes the round for each list that changes before
+// it returns. A slow source thus never delays a server that another has named.
+func (r *round) runDuring(ctx context.Context, ask func(context.Context)) *link.Link {
+	asking, cancel := context.WithCancel(ctx)
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		ask(asking)
+	}()
+	defer func() {
+		cancel()
+		<-answered
+	}()
+
+	for done := false; !done; {
+		select {
+		case <-answered:
+			done = true
+		case <-r.view.Changed:
+		}
+		if r.refresh() {
+			if l := r.run(ctx); l != nil {
+				return l
+			}
+		}
+	}
+	return nil
+}
+
+func (e *Engine) refresh(ctx context.Context, request discovery.RefreshRequest) ([]discovery.Server, error) {
+	ctx, cancel := e.askContext(ctx)
+	defer cancel()
+	return guard.Serial(ctx, e.refreshing, func() ([]discovery.Server, error) { return e.cfg.Refresher.Refresh(ctx, request) })
+}
+
+func (e *Engine) askContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, e.cfg.AskTimeout)
+}

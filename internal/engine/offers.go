@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/selector"
+)
+
+// refresh lets changed lists join the round. It reports whether any has
+// changed and there are servers left to offer.
+func (r *round) refresh() bool {
+	select {
+	case <-r.view.Changed:
+	default:
+		return false
+	}
+	seen := r.view.Revision
+	if r.view = r.session.engine.catalog.View(); r.view.Revision == seen {
+		return false
+	}
+	for key, was := range r.spent {
+		if now, ok := r.view.Find(key); ok && !now.Gossiped && !now.Same(was) {
+			r.unspend(key) // a corrected record deserves another try
+		}
+	}
+	r.sortOffers()
+	return r.offers.first() != nil
+}
+
+// offerAgain puts the refresher's answer on offer, tried or not: the refresher
+// may have restarted those servers, or have new credentials for them.
+func (r *round) offerAgain(answer catalog.List) {
+	for _, e := range answer.Entries {
+		r.unspend(e.Key)
+	}
+	r.view = r.session.engine.catalog.View()
+	r.sortOffers()
+}
+
+func (r *round) unspend(key string) {
+	if !slices.ContainsFunc(r.pending, func(s discovery.Server) bool { return s.Key() == key }) {
+		delete(r.spent, key)
+		delete(r.tried, key)
+	}
+}
+
+func (r *round) sortOffers() {
+	r.offers = r.session.engine.health.tiers(r.view.List, func(e catalog.Entry) bool {
+		_, spent := r.spent[e.Key]
+		return !spent
+	})
+	// What Attempt.Tried reports must agree with what is on offer.
+	r.failed = slices.DeleteFunc(slices.Clone(r.failed), func(f discovery.Failure) bool { return !r.tried[f.Server.Key()] })
+}
+
+// withdraw takes a server off offer.
+func (r *round) withdraw(e catalog.Entry) {
+	r.spent[e.Key] = e
+	for t, tier := range r.offers {
+		for i := range tier {
+			if tier[i].URL == e.URL {
+				r.offers[t] = slices.Delete(tier, i, i+1)
+				return
+			}
+		}
+	}
+}
+
+// decline withdraws the tier that the selector wants none of.
+func (r *round) decline() selecting {
+	if tier := r.offers.first(); tier != nil {
+		for i := range *tier {
+			e, _ := r.view.Find((*tier)[i].Key())
+			r.spent[e.Key] = e
+		}
+		r.causes = append(r.causes, fmt.Errorf("selector declined %d of the servers: %w", len(*tier), selector.ErrExhausted))
+		*tier = nil
+	}
+	if r.offers.first() == nil {
+		return exhausted
+	}
+	return picking
+}

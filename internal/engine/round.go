@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/selector"
+)
+
+const (
+	// maxUnlisted is how many servers from outside the lists one round tries.
+	maxUnlisted = 16
+	// widening is the factor by which the race grows at each stagger.
+	widening = 3
+)
+
+// round tries each server at most once. One goroutine owns it.
+type round struct {
+	session  *Session
+	onFailed func(error)
+
+	view     catalog.View
+	offers   tiers                    // the view, less what is spent
+	spent    map[string]catalog.Entry // tried or declined, as listed at the time
+	tried    map[string]bool
+	unlisted int
+
+	pending []discovery.Server
+	failed  []discovery.Failure // the selector's copy of errors
+	errors  []*failover.AttemptError
+	causes  []error
+}
+
+func (s *Session) newRound(onFailed func(error)) *round {
+	r := &round{session: s, onFailed: onFailed, spent: map[string]catalog.Entry{}, tried: map[string]bool{}}
+	r.view = s.engine.catalog.View()
+	s.engine.health.forget(r.view.List)
+	r.sortOffers()
+	return r
+}
+
+type pick struct {
+	server discovery.Server
+	err    error
+}
+
+// run asks the selector and races attempts until one succeeds, or until the
+// selector is done and all attempts have failed.
+func (r *round) run(ctx context.Context) *link.Link {
+	cfg := &r.session.engine.cfg
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(link.ErrOutrun)
+	outcomes, over := make(chan outcome), make(chan struct{})
+	defer close(over)
+	stagger := time.NewTimer(cfg.Stagger)
+	defer stagger.Stop()
+
+	var picks <-chan pick // not nil while the selector is at work
+	for state, width := picking, 1; ; {
+		changed := r.view.Changed
+		if picks == nil {
+			if r.refresh() && state == exhausted {
+				state = picking
+			}
+			if changed = r.view.Changed; state == picking && len(r.pending) < width && ctx.Err() == nil {
+				picks = r.ask(ctx)
+			} else if len(r.pending) == 0 {
+				return nil
+			}
+		}
+		if picks != nil {
+			changed = nil // the offers stand until the selector has answered
+		}
+
+		// The end of ctx needs no case: it ends the selector's call and every
+		// attempt, and their errors say how far each one got.
+		select {
+		case <-changed:
+		case <-stagger.C:
+			if len(r.pending) > 0 && width < cfg.MaxParallel {
+				width = min(width*widening, cfg.MaxParallel)
+				stagger.Reset(cfg.Stagger)
+			}
+		case p := <-picks:
+			picks = nil
+			if ctx.Err() != nil {
+				continue
+			}
+			var server discovery.Server
+			if server, state = r.consider(p); server.URL == "" {
+				continue
+			}
+			if len(r.pending) == 0 {
+				stagger.Reset(cfg.Stagger)
+			}
+			r.pending = append(r.pending, server)
+			r.session.outage.attempts++
+			go r.session.attempt(ctx, server, r.session.outage.attempts, outcomes, over)
+		case o := <-outcomes:
+			if o.err == nil {
+				return o.link
+			}
+			r.pending = slices.DeleteFunc(r.pending, func(s discovery.Server) bool { return s.URL == o.err.Server.URL })
+			r.record(o.err)
+		}
+	}
+}
+
+// ask calls the selector, on copies, and delivers exactly one pick.
+func (r *round) ask(ctx context.Context) <-chan pick {
+	s := r.session
+	a := selector.Attempt{Number: s.outage.attempts + 1, Reason: s.reason(), Failed: slices.Clip(r.failed)}
+	_, a.Current = s.Current()
+	if tier := r.offers.first(); tier != nil {
+		a.Candidates = slices.Clone(*tier)
+	}
+	for _, server := range r.pending {
+		a.Pending = append(a.Pending, server.Clone())
+	}
+
+	picks := make(chan pick, 1)
+	go func() {
+		ctx, cancel := s.engine.askContext(ctx)
+		defer cancel()
+		server, err := guard.Serial(ctx, s.selecting, func() (discovery.Server, error) {
+			return s.engine.cfg.Selector.Select(ctx, a)
+		})
+		picks <- pick{server, err}
+	}()
+	return picks
+}
+
+// selecting is the state of a round's dealings with the selector.
+type selecting int
+
+const (
+	picking   selecting = iota
+	exhausted           // until a list brings more
+	ended
+)
+
+// consider returns the server to try for a pick, if there is one.
+func (r *round) consider(p pick) (discovery.Server, selecting) {
+	if errors.Is(p.err, selector.ErrExhausted) {
+		return discovery.Server{}, r.decline()
+	}
+	picked, err := catalog.Entry{}, p.err
+	if err == nil {
+		picked, err = catalog.NewEntry(p.server, "selector")
+	}
+	if err != nil {
+		r.causes = append(r.causes, fmt.Errorf("selector: %w", err))
+		return discovery.Server{}, ended
+	}
+	if r.tried[picked.Key] {
+		return discovery.Server{}, ended
+	}
+	r.tried[picked.Key] = true
+
+	listed, ok := r.view.Find(picked.Key)
+	if !ok {
+		r.spent[picked.Key] = picked
+		if r.unlisted++; r.unlisted >= maxUnlisted {
+			return picked.Server, ended
+		}
+		return picked.Server, picking
+	}
+	r.withdraw(listed)
+	if p.server.Source == "" && picked.Profile == "" && isZero(picked.Settings) {
+		picked, listed = listed, picked // a bare URL stands for the listed record
+	}
+	if !listed.Gossiped {
+		picked.Absorb(listed)
+	}
+	return picked.Server, picking
+}
+
+func isZero(s discovery.Settings) bool {
+	return s.TLS == nil && s.GetTLS == nil && !s.TLSFirst && s.TLSName == "" && s.Login == nil
+}
+
+func (r *round) record(err *failover.AttemptError) {
+	r.errors = append(r.errors, err)
+	r.failed = append(r.failed, discovery.Failure{Server: err.Server.Clone(), Err: err})
+	if r.onFailed != nil && !errors.Is(err, failover.ErrAbandoned) {
+		r.onFailed(err)
+	}
+}
+
+func (r *round) failure() *failover.ConnectError {
+	return &failover.ConnectError{
+		Attempts: slices.Clone(r.errors),
+		Causes:   slices.Concat(r.causes, r.session.engine.catalog.Troubles()),
+	}
+}

@@ -1,0 +1,57 @@
+// Package guard keeps a user's callback that never returns from holding up
+// its caller.
+package guard
+
+import (
+	"context"
+	"fmt"
+)
+
+// Call runs f on a goroutine of its own and waits for it or for ctx. If ctx
+// ends first, the goroutine lives until f returns, and then passes a good
+// result to discard, which may be nil.
+func Call[T any](ctx context.Context, f func() (T, error), discard func(T)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	results := make(chan result)
+	go func() {
+		value, err := f()
+		select {
+		case results <- result{value, err}:
+		case <-ctx.Done():
+			if err == nil && discard != nil {
+				discard(value)
+			}
+		}
+	}()
+	select {
+	case r := <-results:
+		return r.value, r.err
+	case <-ctx.Done():
+		var zero T
+		return zero, context.Cause(ctx)
+	}
+}
+
+// Gate admits one call at a time. A call that its caller has given up on keeps
+// the gate shut until it returns, so the callee never runs twice at once.
+type Gate chan struct{}
+
+// NewGate returns an open gate.
+func NewGate() Gate { return make(Gate, 1) }
+
+// Serial is [Call] behind a gate.
+func Serial[T any](ctx context.Context, g Gate, f func() (T, error)) (T, error) {
+	select {
+	case g <- struct{}{}:
+	case <-ctx.Done():
+		var zero T
+		return zero, fmt.Errorf("an earlier call has not returned: %w", context.Cause(ctx))
+	}
+	return Call(ctx, func() (T, error) {
+		defer func() { <-g }()
+		return f()
+	}, nil)
+}

@@ -1,0 +1,157 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/wire"
+)
+
+const maxCredsFile = 1 << 20
+
+// CheckSettings reports settings that can never work.
+func CheckSettings(s discovery.Settings) error {
+	if s.TLS != nil && s.GetTLS != nil {
+		return errors.New("TLS and GetTLS are both set")
+	}
+	if s.Login != nil {
+		if err := checkLogin(*s.Login); err != nil {
+			return fmt.Errorf("Login: %w", err) //nolint:staticcheck // a field's name
+		}
+	}
+	return nil
+}
+
+func checkLogin(l discovery.Login) error {
+	keyed := l.Seed != "" || l.JWT != "" || l.NKey != "" || l.Sign != nil
+	switch {
+	case l.Get != nil && (keyed || l.CredsFile+l.User+l.Password+l.Token != ""):
+		return errors.New("Get is set beside other fields") //nolint:staticcheck // a field's name
+	case l.CredsFile != "" && keyed:
+		return errors.New("CredsFile is set beside Seed, JWT, NKey or Sign")
+	case l.Seed != "" && (l.NKey != "" || l.Sign != nil):
+		return errors.New("Seed is set beside NKey or Sign") //nolint:staticcheck // a field's name
+	case l.NKey != "" && l.JWT != "":
+		return fmt.Errorf("NKey and JWT are both set: %w", nats.ErrNkeyAndUser)
+	case l.NKey != "" && l.Sign == nil:
+		return fmt.Errorf("NKey needs Sign: %w", nats.ErrNkeyButNoSigCB)
+	case l.Sign != nil && l.NKey == "" && l.JWT == "":
+		return errors.New("Sign needs NKey or JWT") //nolint:staticcheck // a field's name
+	case l.Seed != "":
+		if _, err := nkeys.FromSeed([]byte(l.Seed)); err != nil {
+			return errors.New("Seed is not an nkey seed") //nolint:staticcheck // a field's name
+		}
+	}
+	return nil
+}
+
+// credentials gathers what the CONNECT of one attempt carries.
+func credentials(ctx context.Context, t Target, nonce string) (wire.Credentials, error) {
+	login, err := currentLogin(ctx, t)
+	if err != nil {
+		return wire.Credentials{}, err
+	}
+	if login.Seed != "" {
+		key, err := nkeys.FromSeed([]byte(login.Seed))
+		if err != nil {
+			return wire.Credentials{}, fmt.Errorf("nkey seed: %w", err)
+		}
+		defer key.Wipe()
+		login.Sign = key.Sign
+		if login.JWT == "" {
+			if login.NKey, err = key.PublicKey(); err != nil {
+				return wire.Credentials{}, fmt.Errorf("nkey seed: %w", err)
+			}
+		}
+	}
+
+	creds := wire.Credentials{JWT: login.JWT, NKey: login.NKey, User: login.User, Password: login.Password, Token: login.Token}
+	switch {
+	case login.Sign == nil:
+		return creds, nil
+	case login.NKey != "" && nonce == "":
+		return wire.Credentials{}, nats.ErrNkeysNotSupported
+	case strings.HasPrefix(nonce, "{"):
+		// A signature over a JSON document could serve the peer as a claim.
+		return wire.Credentials{}, errors.New("the server's nonce is not one that is safe to sign")
+	}
+	signature, err := login.Sign([]byte(nonce))
+	if err != nil {
+		return wire.Credentials{}, fmt.Errorf("signing the nonce: %w", err)
+	}
+	creds.Signature = base64.RawURLEncoding.EncodeToString(signature)
+	return creds, nil
+}
+
+// currentLogin returns the target's Login with its callback and file resolved.
+func currentLogin(ctx context.Context, t Target) (discovery.Login, error) {
+	login := t.Settings.Login
+	if login != nil && login.Get != nil {
+		var err error
+		if login, err = login.Get(ctx, t.Server.Clone()); err != nil {
+			return discovery.Login{}, fmt.Errorf("getting the login: %w", err)
+		}
+		if login != nil && login.Get != nil {
+			return discovery.Login{}, errors.New("the login callback returned another callback")
+		}
+	}
+	if login == nil {
+		return discovery.Login{}, nil
+	}
+	if err := checkLogin(*login); err != nil {
+		return discovery.Login{}, err
+	}
+	resolved := *login
+	if path := resolved.CredsFile; path != "" {
+		var err error
+		if resolved.JWT, resolved.Seed, err = readCreds(path); err != nil {
+			if strings.Contains(path, "-----BEGIN") {
+				return discovery.Login{}, errors.New("CredsFile holds a file's content, not its path")
+			}
+			return discovery.Login{}, fmt.Errorf("creds file %q: %w", path, err)
+		}
+	}
+	return resolved, nil
+}
+
+// readCreds reads a .creds file, or a file with only a seed.
+func readCreds(path string) (jwt, seed string, err error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", "", err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxCredsFile+1))
+	if err != nil {
+		return "", "", err
+	}
+	defer clear(data)
+	if len(data) > maxCredsFile {
+		return "", "", fmt.Errorf("is larger than %d bytes", maxCredsFile)
+	}
+
+	// Both values stand alone on their lines, amid banners and prose. Going by
+	// their shape also reads files whose line ends or banners an editor changed.
+	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte("\ufeff"))) {
+		switch line = bytes.TrimSpace(line); {
+		case jwt == "" && bytes.HasPrefix(line, []byte("eyJ")):
+			jwt = string(line)
+		case seed == "" && bytes.HasPrefix(line, []byte("SU")) && !bytes.ContainsRune(line, ' '):
+			seed = string(line)
+		}
+	}
+	if seed == "" {
+		return "", "", errors.New("holds no user nkey seed")
+	}
+	return jwt, seed, nil
+}

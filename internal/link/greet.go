@@ -1,0 +1,86 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/text"
+	"github.com/natscout/natscout/internal/wire"
+)
+
+// greet takes a fresh socket through INFO and TLS, in the order that applies.
+func (l *Link) greet(ctx context.Context) *failover.AttemptError {
+	useTLS := !l.dialer.NoTLS
+	if useTLS && l.Settings.TLSFirst {
+		if err := l.step(ctx, failover.StageTLS, l.startTLS); err != nil {
+			return err
+		}
+	}
+	if err := l.step(ctx, failover.StageInfo, l.readGreeting); err != nil {
+		return err
+	}
+	if useTLS && l.tlsConn == nil && (l.tlsRequired || l.info.TLSRequired) {
+		return l.step(ctx, failover.StageTLS, l.upgradeToTLS)
+	}
+	l.authenticated = true
+	return nil
+}
+
+func (l *Link) readGreeting(context.Context) error {
+	// Judge the peer by its first bytes: it may never send a line end.
+	for len(l.unread) < len("INFO") {
+		if err := l.fill(); err != nil {
+			return err
+		}
+	}
+	if op, _ := wire.Parse(l.unread); op != wire.InfoOp && op != wire.Err {
+		first, _, _ := bytes.Cut(l.unread, []byte("\r\n"))
+		return fmt.Errorf(`%w: the peer sent "%s"`, nats.ErrNoInfoReceived, text.Excerpt(string(first)))
+	}
+	op, arg, err := l.readLine()
+	switch {
+	case err != nil:
+		return err
+	case op == wire.Err:
+		return wire.ParseError(arg)
+	}
+	l.info, err = wire.ParseInfo(arg)
+	return err
+}
+
+// readLine reads one line of the handshake.
+func (l *Link) readLine() (wire.Op, []byte, error) {
+	for searched := 0; ; {
+		if i := bytes.IndexByte(l.unread[searched:], '\n'); i >= 0 {
+			op, arg := wire.Parse(l.unread[:searched+i])
+			l.unread = l.unread[searched+i+1:]
+			return op, arg, nil
+		}
+		if searched = len(l.unread); searched > wire.MaxLine {
+			return 0, nil, wire.ErrLongLine
+		}
+		if err := l.fill(); err != nil {
+			return 0, nil, err
+		}
+	}
+}
+
+func (l *Link) fill() error {
+	l.unread = slices.Grow(l.unread, 1024)
+	n, err := l.conn.Read(l.unread[len(l.unread):cap(l.unread)])
+	l.unread = l.unread[:len(l.unread)+n]
+	switch {
+	case n > 0:
+		return nil
+	case errors.Is(err, io.EOF):
+		return fmt.Errorf("the peer hung up: %w", err)
+	}
+	return err
+}

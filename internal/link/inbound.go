@@ -1,0 +1,129 @@
+package link
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/natscout/natscout/internal/wire"
+)
+
+// inbound is the reader's state.
+type inbound struct {
+	scanner   wire.Scanner
+	held      []byte // the start of a line whose end has not come yet
+	unscanned bool   // held is left over from the login, and may hold whole lines
+	ready     []byte // scanned, but too much for the caller's buffer
+	err       error  // due once ready is empty
+}
+
+// Read returns what the server sent, less the PONGs that answer the stream's
+// own PINGs. It reads straight into p and scans it in place.
+func (s *Stream) Read(p []byte) (int, error) {
+	in := &s.in
+	for len(p) > 0 {
+		if len(in.ready) > 0 {
+			n := copy(p, in.ready)
+			if in.ready = in.ready[n:]; len(in.ready) == 0 {
+				in.ready = nil
+			}
+			return n, nil
+		}
+		if in.err != nil {
+			s.Abort(in.err)
+			return 0, context.Cause(s.ctx)
+		}
+
+		inPlace := len(in.held) <= len(p)/2
+		var buf []byte
+		if inPlace {
+			buf = append(p[:0:len(p)], in.held...)
+		} else {
+			buf, in.held = slices.Grow(in.held, 32<<10), nil
+		}
+		out := s.sift(s.receive(buf))
+		s.dog.heard()
+		if !inPlace {
+			in.ready = out
+		} else if len(out) > 0 {
+			return len(out), nil
+		}
+	}
+	return 0, nil
+}
+
+// receive appends to buf what one read brings.
+func (s *Stream) receive(buf []byte) []byte {
+	if s.in.unscanned {
+		s.in.unscanned = false
+		return buf
+	}
+	s.dog.reading.Store(true)
+	n, err := s.Conn.Read(buf[len(buf):cap(buf)])
+	s.dog.reading.Store(false)
+	if n > 0 {
+		s.parting.Store(nil)
+	}
+	if s.in.err = err; err != nil {
+		if said := s.parting.Load(); said != nil {
+			s.in.err = *said
+		}
+	}
+	return buf[:len(buf)+n]
+}
+
+// sift acts on the lines in buf, and returns its front with what the reader
+// is to see. An unfinished last line is held back.
+func (s *Stream) sift(buf []byte) []byte {
+	in := &s.in
+	kept, pos := 0, 0
+	for {
+		n, line := in.scanner.Next(buf[pos:], math.MaxInt)
+		keep := n
+		if line != nil {
+			pass, err := s.onLine(line)
+			if err != nil {
+				in.err, line = err, nil
+			} else if pass {
+				keep += len(line)
+			}
+		}
+		if kept < pos {
+			copy(buf[kept:], buf[pos:pos+keep])
+		}
+		kept, pos = kept+keep, pos+n+len(line)
+		if line == nil {
+			break
+		}
+	}
+
+	if cap(in.held) > 4<<10 {
+		in.held = nil // a long line does not pin its memory
+	}
+	if in.held = append(in.held[:0], buf[pos:]...); len(in.held) > wire.MaxLine && in.err == nil {
+		in.err = wire.ErrLongLine
+	}
+	return buf[:kept]
+}
+
+// onLine reports whether the reader is to see a line that is no message.
+func (s *Stream) onLine(line []byte) (pass bool, err error) {
+	switch op, arg := wire.Parse(line); op {
+	case wire.Pong:
+		return !s.pings.answered(), nil
+	case wire.InfoOp:
+		if info, err := wire.ParseInfo(arg); err == nil { // else ignored, as by nats.go
+			s.hooks.Info(info)
+		}
+	case wire.Err:
+		said := wire.ParseError(arg, s.link.secrets...)
+		if s.hooks.Fatal != nil && s.hooks.Fatal(said) {
+			return false, said
+		}
+		if !said.Survivable() {
+			s.parting.Store(&said)
+		}
+	default:
+	}
+	return true, nil
+}

@@ -1,0 +1,94 @@
+package link
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// The stream's own PINGs are spaced by bytes: closely on a slow link, where
+// they are the only sign of life, and widely on a fast one, where they would
+// cost throughput.
+const (
+	minSpacing = 16 << 10
+	maxSpacing = 1 << 20
+	pingPace   = 10 * time.Millisecond // between PINGs, at the measured rate
+)
+
+// ledger pairs PINGs with PONGs, which a server sends in order, and so knows
+// how much of the outbound stream the server has read.
+type ledger struct {
+	sent atomic.Int64 // bytes handed to the socket, or on their way into it
+
+	mu        sync.Mutex
+	open      []openPing
+	confirmed int64 // bytes that the server has read
+	spacing   int
+
+	// The rate is measured from this point of the stream on.
+	since       time.Time
+	sinceOffset int64
+}
+
+type openPing struct {
+	end int64 // its offset in the stream
+	own bool
+}
+
+func (l *ledger) init() { l.spacing, l.since = minSpacing, time.Now() }
+
+// asked records a PING that ends so many bytes after what has been sent, and
+// returns how many may follow it before the next.
+func (l *ledger) asked(after int, own bool) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.open = append(l.open, openPing{l.sent.Load() + int64(after), own})
+	return l.spacing
+}
+
+// answered records a PONG, and reports whether the PING was the stream's own.
+func (l *ledger) answered() (own bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.open) == 0 {
+		return false
+	}
+	ping := l.open[0]
+	if len(l.open) == 1 {
+		l.open = l.open[:0] // keeps the array
+	} else {
+		l.open = l.open[1:]
+	}
+	l.confirmed = ping.end
+
+	if elapsed := time.Since(l.since); elapsed >= pingPace {
+		perPace := float64(l.confirmed-l.sinceOffset) * float64(pingPace) / float64(elapsed)
+		l.spacing = int(min(max(perPace, minSpacing), maxSpacing))
+		l.since, l.sinceOffset = l.since.Add(elapsed), l.confirmed
+	}
+	return ping.own
+}
+
+// backlog returns how many bytes the server must read before it has a PING to
+// answer.
+func (l *ledger) backlog() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.open) > 0 {
+		return l.open[0].end - l.confirmed
+	}
+	return l.sent.Load() - l.confirmed
+}
+
+// aheadOfData reports whether one of the stream's own PINGs is unanswered and
+// has data behind it.
+func (l *ledger) aheadOfData() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, ping := range l.open {
+		if ping.own {
+			return ping.end < l.sent.Load()
+		}
+	}
+	return false
+}

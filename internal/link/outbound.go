@@ -1,0 +1,100 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+
+	"github.com/natscout/natscout/internal/wire"
+)
+
+var pingLine = []byte(wire.PingLine)
+
+// outbound is the writer's state.
+type outbound struct {
+	mu        sync.Mutex
+	scanner   wire.Scanner
+	held      []byte // the start of a line whose end has not come yet
+	untilPing int    // bytes that may go out before the next PING is due
+}
+
+// Write sends p. Between its frames it puts a PING every so many bytes, so
+// that a server which is working through a backlog keeps answering, and is not
+// taken for dead.
+func (s *Stream) Write(p []byte) (int, error) {
+	out := &s.out
+	out.mu.Lock()
+	defer out.mu.Unlock()
+
+	buf, extra := p, len(out.held)
+	if extra > 0 {
+		buf = append(out.held, p...)
+	}
+	sent, pos := 0, 0
+	for {
+		n, line := out.scanner.Next(buf[pos:], out.untilPing)
+		pos += n + len(line)
+		out.untilPing -= n + len(line)
+		if line != nil {
+			if op, _ := wire.Parse(line); op == wire.Ping {
+				out.untilPing = s.pings.asked(pos-sent, false)
+			}
+			continue
+		}
+
+		n, err := s.send(buf[sent:pos])
+		sent += n
+		due := out.untilPing <= 0 && out.scanner.Between()
+		if err == nil && due {
+			err = s.sendPing()
+		}
+		if err != nil {
+			return max(0, sent-extra), err
+		}
+		if !due {
+			break
+		}
+	}
+
+	if out.held = append([]byte(nil), buf[pos:]...); len(out.held) > wire.MaxLine {
+		s.Abort(wire.ErrLongLine)
+		return 0, wire.ErrLongLine
+	}
+	return len(p), nil
+}
+
+// ping sends a PING now or, in the middle of a frame, at that frame's end.
+func (s *Stream) ping() {
+	s.out.mu.Lock()
+	defer s.out.mu.Unlock()
+	if s.out.untilPing = 0; s.out.scanner.Between() {
+		_ = s.sendPing() // a failure shows as silence, or to the reader
+	}
+}
+
+func (s *Stream) sendPing() error {
+	s.out.untilPing = s.pings.asked(len(pingLine), true)
+	_, err := s.send(pingLine)
+	return err
+}
+
+func (s *Stream) send(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	s.pings.sent.Add(int64(len(p)))
+	n, err := s.Conn.Write(p)
+	if err == nil {
+		return n, nil
+	}
+	// After a timeout the frames are out of step. Any other error reaches the
+	// reader too, once it has had what the server sent before.
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		s.Abort(err)
+	}
+	if s.ctx.Err() != nil {
+		err = context.Cause(s.ctx)
+	}
+	return n, err
+}

@@ -1,0 +1,102 @@
+package link
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/natscout/natscout/internal/wire"
+)
+
+// Linger is the longest that closing a stream waits for the server.
+const Linger = 500 * time.Millisecond
+
+// Hooks connect a stream to its owner. They must not block.
+type Hooks struct {
+	// Info receives each INFO that follows the login.
+	Info func(wire.Info)
+	// Fatal reports whether an -ERR should end the stream unseen by its reader.
+	Fatal func(wire.ServerError) bool
+	// End is called once, with the cause, or with nil after Close.
+	End func(error)
+}
+
+// Stream is a logged-in link as a net.Conn. It follows the frames in both
+// directions, which lets it put PINGs of its own between them and take their
+// PONGs out again. One goroutine may read while another writes.
+type Stream struct {
+	net.Conn // for addresses and deadlines
+	link     *Link
+	hooks    Hooks
+
+	in    inbound
+	out   outbound
+	pings ledger
+	dog   watchdog
+
+	ctx     context.Context // ends with the stream; its cause is the stream's error
+	cancel  context.CancelCauseFunc
+	once    sync.Once
+	parting atomic.Pointer[wire.ServerError] // an -ERR that nothing has followed
+}
+
+// Stream hands the link over to a Stream, which ends it if the server is silent
+// for deadAfter.
+func (l *Link) Stream(deadAfter time.Duration, hooks Hooks) *Stream {
+	s := &Stream{Conn: l.conn, link: l, hooks: hooks}
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	s.in.held, l.unread = append([]byte(nil), l.unread...), nil
+	s.in.unscanned = len(s.in.held) > 0
+	s.out.untilPing = minSpacing
+	s.pings.init()
+	s.dog.start(s, deadAfter)
+	return s
+}
+
+// Link returns the link under the stream.
+func (s *Stream) Link() *Link { return s.link }
+
+// Close ends the stream. It first waits, up to [Linger], for the answers to
+// PINGs that have data behind them: a PONG that meets a closed socket resets
+// the connection, and the server then discards what it has not read yet.
+func (s *Stream) Close() error {
+	if said := s.parting.Load(); said != nil {
+		s.Abort(*said)
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, Linger)
+	defer cancel()
+	for ctx.Err() == nil {
+		sign := s.dog.nextSign()
+		if !s.pings.aheadOfData() {
+			break
+		}
+		select {
+		case <-sign:
+		case <-ctx.Done():
+		}
+	}
+	s.end(nil)
+	return nil
+}
+
+// Abort ends the stream at once. Reads and writes then fail with cause.
+func (s *Stream) Abort(cause error) { s.end(cause) }
+
+func (s *Stream) end(cause error) {
+	s.once.Do(func() {
+		if cause == nil {
+			s.cancel(net.ErrClosed)
+		} else {
+			s.cancel(cause)
+		}
+		s.dog.stop()
+		s.hooks.End(cause)
+		if cause == nil {
+			_ = s.link.Close()
+		}
+		s.link.abort()
+	})
+}

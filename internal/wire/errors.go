@@ -1,0 +1,64 @@
+package wire
+
+import (
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/internal/text"
+)
+
+// ServerError is the text of an -ERR line. For [errors.Is] it is the error of
+// nats.go that stands for that text.
+type ServerError string
+
+// ParseError reads the argument of an -ERR line, and hides the given secrets
+// in case the peer echoes them.
+func ParseError(arg []byte, secrets ...string) ServerError {
+	s := strings.Trim(string(arg), "'")
+	if e := ServerError(s); e.known() == nil {
+		for _, secret := range secrets {
+			if secret != "" {
+				s = strings.ReplaceAll(s, secret, text.Redacted)
+			}
+		}
+	}
+	return ServerError(text.Excerpt(s))
+}
+
+func (e ServerError) Error() string { return "nats: " + string(e) }
+
+// HasPrefix reports whether the text starts with prefix, in any letter case.
+func (e ServerError) HasPrefix(prefix string) bool {
+	return len(e) >= len(prefix) && strings.EqualFold(string(e[:len(prefix)]), prefix)
+}
+
+// Unwrap returns the matching error of nats.go, if there is one.
+func (e ServerError) Unwrap() error {
+	for prefix, err := range natsErrors {
+		if e.HasPrefix(prefix) {
+			return err
+		}
+	}
+	return nil
+}
+
+// known is Unwrap for a text that says nothing beyond the match.
+func (e ServerError) known() error { return natsErrors[strings.ToLower(string(e))] }
+
+var natsErrors = map[string]error{
+	nats.AUTHORIZATION_ERR:                  nats.ErrAuthorization,
+	nats.AUTHENTICATION_EXPIRED_ERR:         nats.ErrAuthExpired,
+	nats.AUTHENTICATION_REVOKED_ERR:         nats.ErrAuthRevoked,
+	nats.ACCOUNT_AUTHENTICATION_EXPIRED_ERR: nats.ErrAccountAuthExpired,
+	nats.MAX_CONNECTIONS_ERR:                nats.ErrMaxConnectionsExceeded,
+	nats.MAX_ACCOUNT_CONNECTIONS_ERR:        nats.ErrMaxAccountConnectionsExceeded,
+	nats.MAX_SUBSCRIPTIONS_ERR:              nats.ErrMaxSubscriptionsExceeded,
+	nats.PERMISSIONS_ERR:                    nats.ErrPermissionViolation,
+	nats.STALE_CONNECTION:                   nats.ErrStaleConnection,
+}
+
+// Survivable reports whether a server keeps the connection after this error.
+func (e ServerError) Survivable() bool {
+	return e.HasPrefix(nats.PERMISSIONS_ERR) || e.HasPrefix(nats.MAX_SUBSCRIPTIONS_ERR)
+}

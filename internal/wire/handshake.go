@@ -1,0 +1,68 @@
+package wire
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Info is a server's INFO.
+type Info struct {
+	nats.ServerInfo
+	// JSON is the argument as it was sent.
+	JSON []byte `json:"-"`
+}
+
+// ParseInfo reads the argument of an INFO line.
+func ParseInfo(arg []byte) (Info, error) {
+	info := Info{JSON: append([]byte(nil), arg...)}
+	if err := json.Unmarshal(arg, &info); err != nil {
+		return Info{}, fmt.Errorf("malformed INFO: %w", err)
+	}
+	return info, nil
+}
+
+// Line returns the INFO as a protocol line.
+func (i Info) Line() []byte { return fmt.Appendf(nil, "INFO %s\r\n", i.JSON) }
+
+// Credentials are the fields of a CONNECT that log in.
+type Credentials struct {
+	JWT       string `json:"jwt,omitempty"`
+	NKey      string `json:"nkey,omitempty"`
+	Signature string `json:"sig,omitempty"`
+	User      string `json:"user,omitempty"`
+	Password  string `json:"pass,omitempty"`
+	Token     string `json:"auth_token,omitempty"`
+}
+
+// Client holds the options of nats.go that its CONNECT carries.
+type Client struct {
+	Name                      string
+	Verbose, Pedantic, NoEcho bool
+}
+
+// Connect returns the CONNECT line that nats.go would send to this server.
+func (c Client) Connect(info Info, tlsRequired bool, creds Credentials) ([]byte, error) {
+	if c.NoEcho && info.Proto < 1 {
+		return nil, nats.ErrNoEchoNotSupported
+	}
+	arg, err := json.Marshal(struct {
+		Verbose  bool `json:"verbose"`
+		Pedantic bool `json:"pedantic"`
+		Credentials
+		TLSRequired  bool   `json:"tls_required"`
+		Name         string `json:"name"`
+		Lang         string `json:"lang"`
+		Version      string `json:"version"`
+		Protocol     int    `json:"protocol"`
+		Echo         bool   `json:"echo"`
+		Headers      bool   `json:"headers"`
+		NoResponders bool   `json:"no_responders"`
+	}{
+		Verbose: c.Verbose, Pedantic: c.Pedantic, Credentials: creds, TLSRequired: tlsRequired,
+		Name: c.Name, Lang: nats.LangString, Version: nats.Version, Protocol: 1,
+		Echo: !c.NoEcho, Headers: info.Headers, NoResponders: info.Headers,
+	})
+	return fmt.Appendf(nil, "CONNECT %s\r\n", arg), err
+}

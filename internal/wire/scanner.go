@@ -1,0 +1,110 @@
+// Package wire knows as much of the NATS protocol as it takes to log in and to
+// follow a stream from frame to frame.
+package wire
+
+import (
+	"bytes"
+	"fmt"
+)
+
+// MaxLine is the length of the longest protocol line, INFO included.
+const MaxLine = 1 << 20
+
+// ErrLongLine reports a line over [MaxLine].
+var ErrLongLine = fmt.Errorf("protocol line is longer than %d bytes", MaxLine)
+
+// Lines without arguments.
+const (
+	PingLine = "PING\r\n"
+	PongLine = "PONG\r\n"
+)
+
+// Op is the kind of a protocol line.
+type Op int
+
+// The lines that natscout tells apart.
+const (
+	Other Op = iota
+	Ping
+	Pong
+	OK
+	Err
+	InfoOp
+)
+
+var ops = [...][]byte{
+	Ping: []byte("PING"), Pong: []byte("PONG"), OK: []byte("+OK"), Err: []byte("-ERR"), InfoOp: []byte("INFO"),
+}
+
+// Parse splits a line into its operation and its arguments.
+func Parse(line []byte) (Op, []byte) {
+	// A server reads an operation by its letters, whatever follows them.
+	for op, name := range ops {
+		if Op(op) != Other && len(line) >= len(name) && bytes.EqualFold(line[:len(name)], name) {
+			return Op(op), bytes.TrimSpace(line[len(name):])
+		}
+	}
+	return Other, nil
+}
+
+// Scanner follows the frames of one direction of a connection. The zero value
+// stands at the start of a frame.
+type Scanner struct {
+	payload int // bytes left of the current message, with its CRLF
+}
+
+// Between reports whether the scanner stands between two frames.
+func (s *Scanner) Between() bool { return s.payload == 0 }
+
+// Next passes over the messages at the front of buf and returns their length.
+// It stops at a whole line that is no message, which it returns too and counts
+// as read; at an unfinished line, which the caller must present again with the
+// bytes that follow; or between two frames once it has passed limit bytes.
+func (s *Scanner) Next(buf []byte, limit int) (n int, line []byte) {
+	for n = s.payload; n < len(buf) && n < limit; {
+		end := bytes.IndexByte(buf[n:], '\n') + 1
+		if end == 0 {
+			break
+		}
+		size := payloadSize(buf[n : n+end])
+		if size < 0 {
+			s.payload = 0
+			return n, buf[n : n+end]
+		}
+		n += end + size + len("\r\n")
+	}
+	s.payload = max(0, n-len(buf))
+	return n - s.payload, nil
+}
+
+// payloadSize returns the size of the payload that follows line, or -1 if line
+// does not start a message. In PUB, HPUB, MSG, HMSG, LMSG and RMSG alike, that
+// size is the last argument.
+func payloadSize(line []byte) int {
+	const lower = 0x20
+	if len(line) < len("PUB a 0\n") {
+		return -1
+	}
+	name := line
+	if c := name[0] | lower; c == 'h' || c == 'l' || c == 'r' {
+		name = name[1:]
+	}
+	a, b, c := name[0]|lower, name[1]|lower, name[2]|lower
+	if (a != 'm' || b != 's' || c != 'g') && (a != 'p' || b != 'u' || c != 'b') {
+		return -1
+	}
+
+	i := len(line) - 1
+	for line[i] <= ' ' && i > 0 {
+		i--
+	}
+	size, unit := 0, 1
+	for ; i > 0 && line[i]-'0' <= 9 && unit < 1e9; i-- {
+		size += int(line[i]-'0') * unit
+		unit *= 10
+	}
+	if unit == 1 || line[i] > ' ' {
+		return -1
+	}
+	return size
+}

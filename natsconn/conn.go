@@ -1,0 +1,117 @@
+package natsconn
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/engine"
+	"github.com/natscout/natscout/internal/link"
+)
+
+// Conn is an unforked [nats.Conn] that natscout keeps online. Pass c.Conn to
+// whatever wants one, such as jetstream.New; closing either closes both.
+//
+// nats.go sees neither the server list nor the TLS session, so Conn overrides
+// the methods that tell of them.
+type Conn struct {
+	*nats.Conn
+
+	engine  *engine.Engine
+	session *engine.Session
+}
+
+// Snapshot returns the current server, all candidates and each backend's state.
+func (c *Conn) Snapshot() failover.Snapshot {
+	snapshot := c.engine.Snapshot()
+	stream, server := c.session.Current()
+	snapshot.Connected, snapshot.Current = stream != nil, server
+	return snapshot
+}
+
+// Close closes the connection. Unlike [nats.Conn.Close], it does not wait for
+// long on a server that has stopped reading; to be sure that the server has all
+// that was published, call Flush or Drain.
+func (c *Conn) Close() {
+	if c == nil {
+		return
+	}
+	if stream, _ := c.session.Current(); stream != nil {
+		// A write that is blocked holds the lock that nats.go needs to close.
+		defer time.AfterFunc(link.Linger, func() { stream.Abort(nats.ErrConnectionClosed) }).Stop()
+	}
+	c.Conn.Close()
+	c.engine.Close()
+}
+
+// ForceReconnect is [nats.Conn.ForceReconnect]. While there is no server, it
+// cuts the backoff short.
+func (c *Conn) ForceReconnect() error {
+	if c.IsReconnecting() {
+		c.session.Hurry()
+	}
+	return c.Conn.ForceReconnect()
+}
+
+// TLSConnectionState returns the state of the TLS session with the server.
+func (c *Conn) TLSConnectionState() (tls.ConnectionState, error) {
+	stream, _ := c.session.Current()
+	if stream == nil {
+		return tls.ConnectionState{}, nats.ErrDisconnected
+	}
+	state, ok := stream.Link().TLS()
+	if !ok {
+		return state, nats.ErrConnectionNotTLS
+	}
+	return state, nil
+}
+
+// ConnectedUrl returns the URL of the server in use, or "" if there is none.
+// It never holds credentials.
+func (c *Conn) ConnectedUrl() string { //nolint:revive,staticcheck // the name in nats.go
+	if c == nil || !c.IsConnected() {
+		return ""
+	}
+	_, server := c.session.Current()
+	return server.String()
+}
+
+// ConnectedUrlRedacted is [Conn.ConnectedUrl].
+func (c *Conn) ConnectedUrlRedacted() string { return c.ConnectedUrl() } //nolint:revive,staticcheck // the name in nats.go
+
+// Servers returns the URLs of all known servers.
+func (c *Conn) Servers() []string { return c.urls(false) }
+
+// DiscoveredServers returns the URLs of the servers that only gossip knows.
+func (c *Conn) DiscoveredServers() []string { return c.urls(true) }
+
+func (c *Conn) urls(onlyGossiped bool) []string {
+	urls := []string{}
+	for _, e := range c.engine.Servers() {
+		if e.Gossiped || !onlyGossiped {
+			urls = append(urls, e.String())
+		}
+	}
+	return urls
+}
+
+// ServerPool returns all known servers. [Conn.Snapshot] says more about them.
+func (c *Conn) ServerPool() []nats.Server {
+	var pool []nats.Server
+	for _, candidate := range c.Snapshot().Candidates {
+		if u, err := url.Parse(candidate.String()); err == nil {
+			pool = append(pool, nats.Server{URL: u, Reconnects: candidate.Failures})
+		}
+	}
+	return pool
+}
+
+// SetServerPool always fails: servers come from Config.Backends.
+func (c *Conn) SetServerPool([]string) error {
+	return fmt.Errorf("natscout: SetServerPool: %w: list servers through Config.Backends", errors.ErrUnsupported)
+}

@@ -1,0 +1,87 @@
+// Package natsconn opens an ordinary *nats.Conn that stays online while the
+// servers under it come, go and change address.
+//
+// It links no etcd, Consul or nats-server code: a program pays only for the
+// backends that it imports.
+package natsconn
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/engine"
+)
+
+// Config says where servers come from and how to reach them.
+type Config = failover.Config
+
+// Connect finds a server and returns a connection that will find another
+// whenever it must.
+//
+// It fails when ctx ends or when every candidate, the backends asked again and
+// the Refresher have all been tried, with a [*failover.ConnectError]. With
+// [nats.RetryOnFailedConnect] it then returns a connection that keeps trying.
+// ctx bounds only this call: the connection lasts until it is closed.
+//
+// opts keep their meaning. Those for TLS and login become cfg.Defaults, and one
+// that cannot be honoured is an error.
+func Connect(ctx context.Context, cfg Config, opts ...nats.Option) (*Conn, error) {
+	o, err := applyOptions(opts)
+	if err != nil {
+		return nil, err
+	}
+	return connect(ctx, cfg, o)
+}
+
+// ConnectURL takes what [nats.Connect] takes: one URL, several with commas
+// between them, or none for [nats.DefaultURL].
+func ConnectURL(url string, opts ...nats.Option) (*Conn, error) {
+	list := func(o *nats.Options) error {
+		o.Servers = []string{url}
+		return nil
+	}
+	o, err := applyOptions(append([]nats.Option{list}, opts...))
+	if err != nil {
+		return nil, err
+	}
+	return connect(context.Background(), Config{}, o)
+}
+
+func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
+	if err := adoptOptions(&cfg, o); err != nil {
+		return nil, fmt.Errorf("natscout: %w", err)
+	}
+	b := newBridge(o)
+	engineOpts := engineOptions(cfg, o)
+	engineOpts.Discovered = b.discovered
+	eng, err := engine.New(cfg, engineOpts)
+	if err != nil {
+		return nil, fmt.Errorf("natscout: %w", err)
+	}
+
+	c := &Conn{engine: eng, session: eng.Session(engineClient(o))}
+	if err := eng.AwaitBackends(ctx); err != nil {
+		eng.Close()
+		return nil, fmt.Errorf("natscout: %w", err)
+	}
+	stream, err := c.session.Connect(ctx, engine.Search{Rounds: 1})
+	if err == nil || o.RetryOnFailedConnect && ctx.Err() == nil {
+		c.Conn, err = b.open(c.session, outcome{stream, err})
+	}
+	if err != nil {
+		eng.Close()
+		return nil, err
+	}
+
+	closed := c.StatusChanged(nats.CLOSED)
+	go func() {
+		if !c.IsClosed() {
+			<-closed
+		}
+		eng.Close()
+	}()
+	return c, nil
+}

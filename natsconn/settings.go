@@ -1,0 +1,122 @@
+package natsconn
+
+import (
+	"context"
+	"crypto/tls"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/static"
+	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/catalog"
+)
+
+// adoptTLS turns nats.go's TLS options into settings.
+func adoptTLS(s *discovery.Settings, o nats.Options) error {
+	s.TLSFirst = s.TLSFirst || o.TLSHandshakeFirst
+	custom := o.TLSConfig != nil || o.TLSCertCB != nil || o.RootCAsCB != nil
+	if s.TLS != nil || s.GetTLS != nil {
+		if custom {
+			return conflict("nats.Secure, RootCAs, ClientCert or ClientTLSConfig", "Defaults.TLS or GetTLS")
+		}
+		return nil
+	}
+	if !custom && !o.Secure {
+		return nil
+	}
+
+	s.GetTLS = func(context.Context, discovery.Server) (*tls.Config, error) {
+		cfg := o.TLSConfig.Clone()
+		if cfg == nil {
+			cfg = &tls.Config{MinVersion: tls.VersionTLS12}
+		}
+		if o.TLSCertCB != nil {
+			cert, err := o.TLSCertCB()
+			if err != nil {
+				return nil, err
+			}
+			cfg.Certificates = []tls.Certificate{cert}
+		}
+		if o.RootCAsCB != nil {
+			var err error
+			if cfg.RootCAs, err = o.RootCAsCB(); err != nil {
+				return nil, err
+			}
+		}
+		return cfg, nil
+	}
+	return nil
+}
+
+// adoptLogin turns nats.go's login options into settings.
+func adoptLogin(s *discovery.Settings, o nats.Options) error {
+	switch {
+	case o.User+o.Password+o.Token+o.Nkey == "" && o.UserInfo == nil && o.TokenHandler == nil && o.UserJWT == nil:
+		return nil
+	case s.Login != nil:
+		return conflict("a nats login option", "Defaults.Login")
+	case o.UserJWT != nil && o.Nkey != "":
+		return nats.ErrNkeyAndUser
+	case o.Nkey != "" && o.SignatureCB == nil:
+		return nats.ErrNkeyButNoSigCB
+	case o.UserInfo != nil && o.User+o.Password != "":
+		return nats.ErrUserInfoAlreadySet
+	case o.TokenHandler != nil && o.Token != "":
+		return nats.ErrTokenAlreadySet
+	}
+	s.Login = optionLogin(o)
+	return nil
+}
+
+func optionLogin(o nats.Options) *discovery.Login {
+	return &discovery.Login{Get: func(context.Context, discovery.Server) (*discovery.Login, error) {
+		login := &discovery.Login{User: o.User, Password: o.Password, Token: o.Token, NKey: o.Nkey}
+		if o.UserInfo != nil {
+			login.User, login.Password = o.UserInfo()
+		}
+		if o.TokenHandler != nil {
+			login.Token = o.TokenHandler()
+		}
+		if o.UserJWT != nil {
+			var err error
+			if login.JWT, err = o.UserJWT(); err != nil {
+				return nil, err
+			}
+		}
+		if login.JWT != "" || login.NKey != "" {
+			login.Sign = o.SignatureCB
+		}
+		return login, nil
+	}}
+}
+
+// adoptServers turns nats.go's URLs into a last backend.
+func adoptServers(cfg *Config, o nats.Options) error {
+	urls, err := address.Split(strings.Join(append([]string{o.Url}, o.Servers...), ","))
+	if err != nil {
+		return err
+	}
+	if len(urls) == 0 {
+		if len(cfg.Backends) > 0 || o.Servers == nil && o.InProcessServer == nil {
+			return nil
+		}
+		urls = []string{nats.DefaultURL}
+	}
+
+	servers := make([]discovery.Server, len(urls))
+	for i, url := range urls {
+		servers[i].URL = url
+		// nats.go sends a JWT along with the credentials in a URL, and auth
+		// callout in operator mode relies on that.
+		if addr, _ := address.Parse(url); addr.User != nil && o.UserJWT != nil {
+			own := catalog.URLLogin(addr)
+			servers[i] = discovery.Server{URL: addr.String(), Settings: discovery.Settings{Login: optionLogin(nats.Options{
+				User: own.User, Password: own.Password, Token: own.Token, UserJWT: o.UserJWT, SignatureCB: o.SignatureCB,
+			})}}
+		}
+	}
+	cfg.Backends = append(cfg.Backends[:len(cfg.Backends):len(cfg.Backends)], static.Servers(servers...))
+	return nil
+}
