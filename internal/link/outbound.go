@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/natscout/natscout/internal/wire"
 )
@@ -13,6 +14,8 @@ var pingLine = []byte(wire.PingLine)
 
 // outbound is the writer's state.
 type outbound struct {
+	wantPing atomic.Bool // set while a PING waits for the writer to finish
+
 	mu        sync.Mutex
 	scanner   wire.Scanner
 	held      []byte // the start of a line whose end has not come yet
@@ -23,10 +26,17 @@ type outbound struct {
 // that a server which is working through a backlog keeps answering, and is not
 // taken for dead.
 func (s *Stream) Write(p []byte) (int, error) {
-	out := &s.out
-	out.mu.Lock()
-	defer out.mu.Unlock()
+	s.out.mu.Lock()
+	n, err := s.write(p)
+	s.out.mu.Unlock()
+	if s.out.wantPing.Load() {
+		s.ping()
+	}
+	return n, err
+}
 
+func (s *Stream) write(p []byte) (int, error) {
+	out := &s.out
 	buf, extra := p, len(out.held)
 	if extra > 0 {
 		buf = append(out.held, p...)
@@ -64,10 +74,14 @@ func (s *Stream) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// ping sends a PING now or, in the middle of a frame, at that frame's end.
+// ping sends a PING as soon as no write is under way and no frame is half sent.
+// It blocks on a full socket, until that drains or the stream ends.
 func (s *Stream) ping() {
-	s.out.mu.Lock()
+	if s.out.wantPing.Store(true); !s.out.mu.TryLock() {
+		return
+	}
 	defer s.out.mu.Unlock()
+	s.out.wantPing.Store(false)
 	if s.out.untilPing = 0; s.out.scanner.Between() {
 		_ = s.sendPing() // a failure shows as silence, or to the reader
 	}

@@ -28,7 +28,6 @@ type watchdog struct {
 	lastHeard atomic.Int64 // time since born
 	sign      atomic.Pointer[chan struct{}]
 	reading   atomic.Bool // the stream's reader is waiting on the socket
-	pinging   atomic.Bool
 	probing   atomic.Bool
 
 	mu    sync.Mutex
@@ -103,12 +102,7 @@ func (s *Stream) Probe() {
 // connection vouches for the server instead.
 func (w *watchdog) examine(patience time.Duration) {
 	s, start, sign := w.stream, time.Now(), w.nextSign()
-	if w.pinging.CompareAndSwap(false, true) {
-		go func() { // a full socket blocks this until it drains or the stream ends
-			defer w.pinging.Store(false)
-			s.ping()
-		}()
-	}
+	go s.ping()
 
 	for !w.await(sign, patience*2/5) {
 		rest := patience * 3 / 5
