@@ -97,6 +97,9 @@ func pool(s *link.Stream) []string {
 func (b *bridge) prepare(int) time.Duration {
 	<-b.opened
 	if b.gaveUp {
+		// The loss has been reported; Close would report the failedConn's too.
+		b.nc.SetDisconnectErrHandler(nil)
+		b.nc.SetDisconnectHandler(nil)
 		b.nc.Close()
 		return 0
 	}

@@ -73,7 +73,7 @@ func (c *Conn) TLSConnectionState() (tls.ConnectionState, error) {
 
 // ConnectedUrl returns the URL of the server in use, or "" if there is none.
 // It never holds credentials.
-func (c *Conn) ConnectedUrl() string { //nolint:revive,staticcheck // the name in nats.go
+func (c *Conn) ConnectedUrl() string { //nolint:revive // the name in nats.go
 	if c == nil || !c.IsConnected() {
 		return ""
 	}
@@ -82,7 +82,7 @@ func (c *Conn) ConnectedUrl() string { //nolint:revive,staticcheck // the name i
 }
 
 // ConnectedUrlRedacted is [Conn.ConnectedUrl].
-func (c *Conn) ConnectedUrlRedacted() string { return c.ConnectedUrl() } //nolint:revive,staticcheck // the name in nats.go
+func (c *Conn) ConnectedUrlRedacted() string { return c.ConnectedUrl() } //nolint:revive // the name in nats.go
 
 // Servers returns the URLs of all known servers.
 func (c *Conn) Servers() []string { return c.urls(false) }

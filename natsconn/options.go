@@ -120,8 +120,8 @@ func engineOptions(cfg Config, o nats.Options) engine.Options {
 
 func network(o nats.Options) link.Network {
 	n := link.Network{NoLookup: o.SkipHostLookup}
-	if o.Dialer != nil { //nolint:staticcheck // deprecated, but honoured
-		n.Net = *o.Dialer //nolint:staticcheck // as above
+	if o.Dialer != nil {
+		n.Net = *o.Dialer
 	}
 	if o.AllowMultipathTCP != nil {
 		n.Net.SetMultipathTCP(*o.AllowMultipathTCP)

@@ -107,16 +107,31 @@ func adoptServers(cfg *Config, o nats.Options) error {
 
 	servers := make([]discovery.Server, len(urls))
 	for i, url := range urls {
-		servers[i].URL = url
-		// nats.go sends a JWT along with the credentials in a URL, and auth
-		// callout in operator mode relies on that.
-		if addr, _ := address.Parse(url); addr.User != nil && o.UserJWT != nil {
-			own := catalog.URLLogin(addr)
-			servers[i] = discovery.Server{URL: addr.String(), Settings: discovery.Settings{Login: optionLogin(nats.Options{
-				User: own.User, Password: own.Password, Token: own.Token, UserJWT: o.UserJWT, SignatureCB: o.SignatureCB,
-			})}}
+		if servers[i], err = urlServer(url, o); err != nil {
+			return err
 		}
 	}
 	cfg.Backends = append(cfg.Backends[:len(cfg.Backends):len(cfg.Backends)], static.Servers(servers...))
 	return nil
+}
+
+// urlServer returns the server for one of nats.go's URLs. Credentials in the
+// URL replace those of the options, except that nats.go still sends a JWT or a
+// handler's token along with them. Auth callout relies on that.
+func urlServer(url string, o nats.Options) (discovery.Server, error) {
+	addr, err := address.Parse(url)
+	if err != nil || addr.User == nil || o.UserJWT == nil && o.TokenHandler == nil {
+		return discovery.Server{URL: url}, err
+	}
+	own := catalog.URLLogin(addr)
+	if own.Token != "" && o.TokenHandler != nil {
+		return discovery.Server{}, nats.ErrTokenAlreadySet
+	}
+	if url = addr.String(); addr.Bare {
+		url = addr.HostPort() // so that a tls:// URL beside it still secures it
+	}
+	return discovery.Server{URL: url, Settings: discovery.Settings{Login: optionLogin(nats.Options{
+		User: own.User, Password: own.Password, Token: own.Token,
+		TokenHandler: o.TokenHandler, UserJWT: o.UserJWT, SignatureCB: o.SignatureCB,
+	})}}, nil
 }

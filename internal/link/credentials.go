@@ -26,7 +26,7 @@ func CheckSettings(s discovery.Settings) error {
 	}
 	if s.Login != nil {
 		if err := checkLogin(*s.Login); err != nil {
-			return fmt.Errorf("Login: %w", err) //nolint:staticcheck // a field's name
+			return fmt.Errorf("Login: %w", err)
 		}
 	}
 	return nil
@@ -115,13 +115,21 @@ func currentLogin(ctx context.Context, t Target) (discovery.Login, error) {
 	if path := resolved.CredsFile; path != "" {
 		var err error
 		if resolved.JWT, resolved.Seed, err = readCreds(path); err != nil {
-			if strings.Contains(path, "-----BEGIN") {
+			if looksSecret(path) {
 				return discovery.Login{}, errors.New("CredsFile holds a file's content, not its path")
 			}
 			return discovery.Login{}, fmt.Errorf("creds file %q: %w", path, err)
 		}
 	}
 	return resolved, nil
+}
+
+// looksSecret reports whether a supposed path is a .creds file's content, a JWT
+// or a seed, which an error must not quote.
+func looksSecret(path string) bool {
+	path = strings.TrimSpace(path)
+	_, _, err := nkeys.DecodeSeed([]byte(path))
+	return err == nil || strings.HasPrefix(path, "eyJ") || strings.Contains(path, "-----BEGIN") || strings.Contains(path, "\n")
 }
 
 // readCreds reads a .creds file, or a file with only a seed.

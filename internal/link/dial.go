@@ -151,9 +151,13 @@ func (d *Dialer) socket(ctx context.Context, endpoint string) (net.Conn, error) 
 	ctx, cancel := d.stageContext(ctx)
 	defer cancel()
 	if d.Custom != nil {
-		return guard.Call(ctx,
-			func() (net.Conn, error) { return d.Custom(ctx, endpoint) },
-			func(late net.Conn) { _ = late.Close() })
+		return guard.Call(ctx, func() (net.Conn, error) {
+			conn, err := d.Custom(ctx, endpoint)
+			if conn == nil && err == nil {
+				err = errors.New("the custom dialer returned neither a connection nor an error")
+			}
+			return conn, err
+		}, func(late net.Conn) { _ = late.Close() })
 	}
 	conn, err := d.Net.DialContext(ctx, "tcp", endpoint)
 	if err != nil {
