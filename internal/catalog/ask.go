@@ -28,11 +28,13 @@ func (c *Catalog) AwaitFirst(ctx context.Context) error {
 	allAnswered := func() bool {
 		return !slices.ContainsFunc(c.backends, func(b *backend) bool { return !b.answered() })
 	}
-	c.await(ctx, c.opts.Patience, func() bool {
+	heard := c.await(ctx, c.opts.Patience, func() bool {
 		return allAnswered() || c.misconfigured() != nil ||
 			slices.ContainsFunc(c.backends, func(b *backend) bool { return len(b.list.Entries) > 0 })
 	})
-	c.await(ctx, stragglerWait, func() bool { return allAnswered() || c.misconfigured() != nil })
+	if heard {
+		c.await(ctx, stragglerWait, func() bool { return allAnswered() || c.misconfigured() != nil })
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -73,7 +75,8 @@ func (c *Catalog) AskAgain(ctx context.Context) {
 }
 
 // await waits until done, which runs under the lock, or at most for limit.
-func (c *Catalog) await(ctx context.Context, limit time.Duration, done func() bool) {
+// It reports whether done came true.
+func (c *Catalog) await(ctx context.Context, limit time.Duration, done func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for ctx.Err() == nil {
@@ -81,13 +84,14 @@ func (c *Catalog) await(ctx context.Context, limit time.Duration, done func() bo
 		ok, changed := done(), c.changed
 		c.mu.Unlock()
 		if ok {
-			return
+			return true
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
 		}
 	}
+	return false
 }
 
 // Backends returns the state of each backend.

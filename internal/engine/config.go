@@ -38,7 +38,7 @@ func Check(cfg failover.Config) error {
 		{"DeadAfter", cfg.DeadAfter},
 	} {
 		if field.value < 0 {
-			return fmt.Errorf("Config.%s is negative", field.name)
+			return fmt.Errorf("Config.%s is negative", field.name) //nolint:staticcheck // a field's name
 		}
 	}
 	if cfg.MaxBackoff != 0 && cfg.MinBackoff > cfg.MaxBackoff {

@@ -199,5 +199,6 @@ func (e *Engine) refresh(ctx context.Context, request discovery.RefreshRequest) 
 }
 
 func (e *Engine) askContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, e.cfg.AskTimeout)
+	limit := e.cfg.AskTimeout
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within Config.AskTimeout of %s: %w", limit, context.DeadlineExceeded))
 }

@@ -22,8 +22,12 @@ func (r *round) refresh() bool {
 		return false
 	}
 	for key, was := range r.spent {
-		if now, ok := r.view.Find(key); ok && !now.Gossiped && !now.Same(was) {
-			r.unspend(key) // a corrected record deserves another try
+		// A corrected record deserves another try, but only one: records that
+		// never settle, such as those with a load figure, must not keep the
+		// round from escalating.
+		if now, ok := r.view.Find(key); ok && !now.Gossiped && !now.Same(was) && !r.retried[key] {
+			tried := r.tried[key]
+			r.retried[key] = r.unspend(key) && tried
 		}
 	}
 	r.sortOffers()
@@ -40,11 +44,14 @@ func (r *round) offerAgain(answer catalog.List) {
 	r.sortOffers()
 }
 
-func (r *round) unspend(key string) {
-	if !slices.ContainsFunc(r.pending, func(s discovery.Server) bool { return s.Key() == key }) {
-		delete(r.spent, key)
-		delete(r.tried, key)
+// unspend makes a server eligible again, unless its attempt is in flight.
+func (r *round) unspend(key string) bool {
+	if slices.ContainsFunc(r.pending, func(s discovery.Server) bool { return s.Key() == key }) {
+		return false
 	}
+	delete(r.spent, key)
+	delete(r.tried, key)
+	return true
 }
 
 func (r *round) sortOffers() {
@@ -53,7 +60,7 @@ func (r *round) sortOffers() {
 		return !spent
 	})
 	// What Attempt.Tried reports must agree with what is on offer.
-	r.failed = slices.DeleteFunc(slices.Clone(r.failed), func(f discovery.Failure) bool { return !r.tried[f.Server.Key()] })
+	r.failed = slices.DeleteFunc(r.failed, func(f discovery.Failure) bool { return !r.tried[f.Server.Key()] })
 }
 
 // withdraw takes a server off offer.

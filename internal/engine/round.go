@@ -22,7 +22,8 @@ const (
 	widening = 3
 )
 
-// round tries each server at most once. One goroutine owns it.
+// round tries each server once, and again only if a source has news of it. One
+// goroutine owns it.
 type round struct {
 	session  *Session
 	onFailed func(error)
@@ -31,6 +32,7 @@ type round struct {
 	offers   tiers                    // the view, less what is spent
 	spent    map[string]catalog.Entry // tried or declined, as listed at the time
 	tried    map[string]bool
+	retried  map[string]bool // offered again, because its record changed
 	unlisted int
 
 	pending []discovery.Server
@@ -40,7 +42,10 @@ type round struct {
 }
 
 func (s *Session) newRound(onFailed func(error)) *round {
-	r := &round{session: s, onFailed: onFailed, spent: map[string]catalog.Entry{}, tried: map[string]bool{}}
+	r := &round{
+		session: s, onFailed: onFailed,
+		spent: map[string]catalog.Entry{}, tried: map[string]bool{}, retried: map[string]bool{},
+	}
 	r.view = s.engine.catalog.View()
 	s.engine.health.forget(r.view.List)
 	r.sortOffers()
@@ -117,10 +122,16 @@ func (r *round) run(ctx context.Context) *link.Link {
 // ask calls the selector, on copies, and delivers exactly one pick.
 func (r *round) ask(ctx context.Context) <-chan pick {
 	s := r.session
-	a := selector.Attempt{Number: s.outage.attempts + 1, Reason: s.reason(), Failed: slices.Clip(r.failed)}
+	a := selector.Attempt{Number: s.outage.attempts + 1, Reason: s.reason(), Failed: slices.Clone(r.failed)}
 	_, a.Current = s.Current()
 	if tier := r.offers.first(); tier != nil {
 		a.Candidates = slices.Clone(*tier)
+	}
+	for i := range a.Candidates {
+		a.Candidates[i].Server = a.Candidates[i].Clone()
+	}
+	for i := range a.Failed {
+		a.Failed[i].Server = a.Failed[i].Server.Clone()
 	}
 	for _, server := range r.pending {
 		a.Pending = append(a.Pending, server.Clone())

@@ -78,14 +78,20 @@ func (s *Session) adopt(l *link.Link) (*link.Stream, error) {
 		Server: server.Clone(), Reason: reason, Attempts: s.outage.attempts, Duration: born.Sub(s.outage.since),
 	})
 	s.outage = outage{}
+	select {
+	case <-s.hurry: // it was meant for this outage, not for the next
+	default:
+	}
+	announcer := server
+	announcer.Settings.TLSName = l.Settings.TLSName // which may come from its profile
 	if info, authenticated := l.Info(); authenticated {
-		e.announce(announcement{from: server, urls: info.ConnectURLs, quiet: reason == selector.FirstConnect})
+		e.announce(announcement{from: announcer, urls: info.ConnectURLs, quiet: reason == selector.FirstConnect})
 	}
 
 	e.mu.Lock() // keeps the End hook waiting until the stream is on record
 	var stream *link.Stream
 	stream = l.Stream(e.cfg.DeadAfter, link.Hooks{
-		Info:  func(info wire.Info) { e.announce(announcement{from: server, urls: info.ConnectURLs}) },
+		Info:  func(info wire.Info) { e.announce(announcement{from: announcer, urls: info.ConnectURLs}) },
 		Fatal: s.client.Fatal,
 		End: func(cause error) {
 			e.mu.Lock()

@@ -44,10 +44,13 @@ func NewGate() Gate { return make(Gate, 1) }
 
 // Serial is [Call] behind a gate.
 func Serial[T any](ctx context.Context, g Gate, f func() (T, error)) (T, error) {
+	var zero T
+	if ctx.Err() != nil {
+		return zero, context.Cause(ctx)
+	}
 	select {
 	case g <- struct{}{}:
 	case <-ctx.Done():
-		var zero T
 		return zero, fmt.Errorf("an earlier call has not returned: %w", context.Cause(ctx))
 	}
 	return Call(ctx, func() (T, error) {

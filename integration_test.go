@@ -1,0 +1,118 @@
+package natscout_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/etcd"
+	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/etcdbed"
+	"github.com/natscout/natscout/natsconn"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// deployment is a registry and one connection that follows it.
+type deployment struct {
+	t        *testing.T
+	registry *etcdbed.Etcd
+	conn     *natsconn.Conn
+}
+
+func deploy(t *testing.T, urls ...string) *deployment {
+	d := &deployment{t: t, registry: etcdbed.Start(t)}
+	d.register(urls...)
+	var err error
+	d.conn, err = natsconn.Connect(t.Context(), natsconn.Config{
+		Backends: []discovery.Backend{etcd.New(d.registry.Client(), "/nats")},
+		Gossip:   infogossip.Policy{Mode: infogossip.Off}, // only the registry knows the way
+	})
+	require.NoError(t, err)
+	t.Cleanup(d.conn.Close)
+	return d
+}
+
+// register writes urls over the registry's records.
+func (d *deployment) register(urls ...string) {
+	for i, url := range urls {
+		d.registry.Put(fmt.Sprint("/nats/n", i), url)
+	}
+}
+
+// killCurrent stops the server in use, and waits until another is.
+func (d *deployment) killCurrent(cluster *testbed.Cluster) {
+	old := d.conn.ConnectedServerId()
+	cluster.ByID(old).Stop()
+	testbed.Eventually(d.t, func() bool {
+		id := d.conn.ConnectedServerId()
+		return id != "" && id != old
+	})
+}
+
+func (d *deployment) killAll(servers ...*testbed.Server) {
+	for _, s := range servers {
+		s.Stop()
+	}
+	testbed.Eventually(d.t, func() bool { return d.conn.IsReconnecting() && !d.conn.Snapshot().Connected })
+}
+
+func TestMessagingOutlivesEveryServer(t *testing.T) {
+	cluster := testbed.StartCluster(t, 3)
+	d := deploy(t, cluster.URLs()...)
+	nc := d.conn.Conn
+
+	plain, queued := make(chan *nats.Msg, 16), make(chan *nats.Msg, 16)
+	_, err := nc.ChanSubscribe("orders", plain)
+	require.NoError(t, err)
+	for range 2 {
+		_, err = nc.ChanQueueSubscribe("orders", "workers", queued)
+		require.NoError(t, err)
+	}
+	service, err := micro.AddService(nc, micro.Config{Name: "echo", Version: "1.0.0", Endpoint: &micro.EndpointConfig{
+		Subject: "echo", Handler: micro.HandlerFunc(func(r micro.Request) { _ = r.Respond(r.Data()) }),
+	}})
+	require.NoError(t, err)
+
+	publish := func(text string) { require.NoError(t, nc.Publish("orders", []byte(text))) }
+	expect := func(text string) {
+		t.Helper()
+		require.Equal(t, text, string(testbed.Receive(t, plain).Data))
+		require.Equal(t, text, string(testbed.Receive(t, queued).Data))
+		reply, err := nc.Request("echo", []byte(text), testbed.Patience)
+		require.NoError(t, err)
+		require.Equal(t, text, string(reply.Data))
+	}
+	publish("at first")
+	expect("at first")
+
+	d.killCurrent(cluster)
+	publish("after a death")
+	expect("after a death")
+
+	d.killAll(cluster.Servers()...)
+	publish("buffered 1")
+	publish("buffered 2")
+	replacement := testbed.StartCluster(t, 3)
+	d.register(replacement.URLs()...)
+	expect("buffered 1")
+	expect("buffered 2")
+	require.Contains(t, replacement.URLs(), d.conn.ConnectedUrl())
+
+	d.registry.Stop()
+	d.killCurrent(replacement)
+	publish("without the registry")
+	expect("without the registry")
+
+	require.Empty(t, plain)
+	require.Empty(t, queued, "a queue group gets each message once")
+	require.False(t, service.Stopped())
+	require.NoError(t, nc.Drain())
+	testbed.Eventually(t, nc.IsClosed)
+}
