@@ -27,7 +27,8 @@
 //	recovered-%   the share of trials in which the client came back
 //	stall-ms      the slowest Publish call of a trial
 //	max-stall-ms  the slowest Publish call of all trials
-//	msgs/s, MB/s  messages and payload, published or else delivered
+//	msgs/s        messages published, or else delivered
+//	ratio         natscout's throughput over nats.go's, in the same turn
 //	allocs/msg    mean allocations of the whole process
 //
 // The servers run in the same process and on the same cores as the clients.

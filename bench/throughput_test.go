@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"crypto/rand"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,70 +15,103 @@ import (
 
 // batchBytes is the payload of one trial. It is within what a server and a
 // subscription will hold for a slow consumer, so no message is dropped.
-const batchBytes = 32 << 20
+const batchBytes = 16 << 20
 
 // BenchmarkThroughput publishes batches through one healthy server. A batch
 // ends when the server has it or, with pubsub, when a second connection of the
-// same contender has received it.
+// same contender has received it. natscout and nats.go take turns, since the
+// machine's speed drifts by more than they differ.
 func BenchmarkThroughput(b *testing.B) {
-	for _, load := range []struct {
-		name      string
-		size      int
-		subscribe bool
-	}{
-		{"pub-128B", 128, false},
-		{"pub-16KiB", 16 << 10, false},
-		{"pubsub-128B", 128, true},
-		{"pubsub-16KiB", 16 << 10, true},
+	for _, l := range []load{
+		{name: "pub-128B", size: 128},
+		{name: "pub-16KiB", size: 16 << 10},
+		{name: "pubsub-128B", size: 128, subscribe: true},
+		{name: "pubsub-97to160B", size: 160, spread: 63, subscribe: true},
+		{name: "pubsub-16KiB", size: 16 << 10, subscribe: true},
 	} {
-		b.Run(load.name, func(b *testing.B) {
-			compare(b, func(b *testing.B, c contender) { benchThroughput(b, c, load.size, load.subscribe) })
+		b.Run(l.name, func(b *testing.B) {
+			to := target{urls: []string{testbed.StartServer(b).URL()}}
+			ours, theirs := l.start(b, connectNatscout, to), l.start(b, connectDefault, to)
+			var ratios []float64
+			for b.Loop() {
+				var took, peerTook time.Duration
+				if len(ratios)%2 == 0 {
+					took, peerTook = ours.batch(), theirs.batch()
+				} else {
+					peerTook, took = theirs.batch(), ours.batch()
+				}
+				ratios = append(ratios, peerTook.Seconds()/took.Seconds())
+			}
+			ours.report("natscout")
+			theirs.report("nats.go")
+			slices.Sort(ratios)
+			b.ReportMetric(ratios[len(ratios)/2], "ratio")
+			b.ReportMetric(0, "ns/op")
 		})
 	}
 }
 
-func benchThroughput(b *testing.B, c contender, size int, subscribe bool) {
-	to := target{urls: []string{testbed.StartServer(b).URL()}}
-	payload, count := make([]byte, size), batchBytes/size
-	pub := c.connect(b, to)
-	defer pub.close()
+// load is a kind of traffic.
+type load struct {
+	name      string
+	size      int
+	spread    int // each message is shorter than the last, by up to this
+	subscribe bool
+}
 
-	var delivered <-chan struct{}
-	if subscribe {
-		sub := c.connect(b, to)
-		defer sub.close()
-		delivered = receiveBatches(b, sub.Conn, count)
-	}
-	batch := func() time.Duration {
-		start := time.Now()
-		for range count {
-			if err := pub.Publish("load", payload); err != nil {
-				b.Fatal(err)
-			}
-		}
-		require.NoError(b, pub.FlushTimeout(testbed.Patience))
-		if subscribe {
-			testbed.Receive(b, delivered)
-		}
-		return time.Since(start)
-	}
+// pump is one contender under a load.
+type pump struct {
+	load
+	b         *testing.B
+	pub       client
+	subject   string
+	delivered <-chan struct{}
+	times     samples
+	allocs    uint64
+}
 
-	batch() // lets buffers grow
-	var times samples
-	before := allocations()
-	for b.Loop() {
-		times = append(times, batch())
+func (l load) count() int { return batchBytes / l.size }
+
+func (l load) start(b *testing.B, connect func(*testing.B, target, ...nats.Option) client, to target) *pump {
+	p := &pump{load: l, b: b, pub: connect(b, to), subject: "load." + rand.Text()[:6]}
+	b.Cleanup(p.pub.close)
+	if l.subscribe {
+		sub := connect(b, to)
+		b.Cleanup(sub.close)
+		p.delivered = receiveBatches(b, sub.Conn, p.subject, l.count())
 	}
-	b.ReportMetric(float64(allocations()-before)/float64(count*len(times)), "allocs/msg")
-	b.ReportMetric(float64(count)/times.median().Seconds(), "msgs/s")
-	b.ReportMetric(batchBytes/1e6/times.median().Seconds(), "MB/s")
-	require.Zero(b, pub.Stats().Reconnects)
+	p.batch() // lets buffers grow
+	p.times, p.allocs = nil, 0
+	return p
+}
+
+func (p *pump) batch() time.Duration {
+	payload := make([]byte, p.size)
+	before, start := allocations(), time.Now()
+	for i := range p.count() {
+		if err := p.pub.Publish(p.subject, payload[i&p.spread:]); err != nil {
+			p.b.Fatal(err)
+		}
+	}
+	require.NoError(p.b, p.pub.FlushTimeout(testbed.Patience))
+	if p.subscribe {
+		testbed.Receive(p.b, p.delivered)
+	}
+	took := time.Since(start)
+	p.times, p.allocs = append(p.times, took), p.allocs+allocations()-before
+	return took
+}
+
+func (p *pump) report(name string) {
+	require.Zero(p.b, p.pub.Stats().Reconnects)
+	p.b.ReportMetric(float64(p.count())/p.times.median().Seconds(), name+"-msgs/s")
+	p.b.ReportMetric(float64(p.allocs)/float64(p.count()*len(p.times)), name+"-allocs/msg")
 }
 
 // receiveBatches subscribes, and signals after every count messages.
-func receiveBatches(b *testing.B, nc *nats.Conn, count int) <-chan struct{} {
+func receiveBatches(b *testing.B, nc *nats.Conn, subject string, count int) <-chan struct{} {
 	delivered, received := make(chan struct{}, 1), 0
-	_, err := nc.Subscribe("load", func(*nats.Msg) {
+	_, err := nc.Subscribe(subject, func(*nats.Msg) {
 		if received++; received%count == 0 {
 			delivered <- struct{}{}
 		}

@@ -37,7 +37,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 		inPlace := len(in.held) <= len(p)/2
 		var buf []byte
 		if inPlace {
-			buf = append(p[:0:len(p)], in.held...)
+			buf = p[:copy(p, in.held):len(p)]
 		} else {
 			buf, in.held = slices.Grow(in.held, 32<<10), nil
 		}

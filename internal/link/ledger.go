@@ -12,7 +12,7 @@ import (
 const (
 	minSpacing = 16 << 10
 	maxSpacing = 1 << 20
-	pingPace   = 10 * time.Millisecond // between PINGs, at the measured rate
+	pingPace   = 10 * time.Millisecond // PONGs that come faster widen the spacing
 )
 
 // ledger pairs PINGs with PONGs, which a server sends in order, and so knows
@@ -24,10 +24,7 @@ type ledger struct {
 	open      []openPing
 	confirmed int64 // bytes that the server has read
 	spacing   int
-
-	// The rate is measured from this point of the stream on.
-	since       time.Time
-	sinceOffset int64
+	lastPong  time.Time // to a PING of our own
 }
 
 type openPing struct {
@@ -35,7 +32,7 @@ type openPing struct {
 	own bool
 }
 
-func (l *ledger) init() { l.spacing, l.since = minSpacing, time.Now() }
+func (l *ledger) init() { l.spacing = minSpacing }
 
 // asked records a PING that ends so many bytes after what has been sent, and
 // returns how many may follow it before the next.
@@ -59,13 +56,17 @@ func (l *ledger) answered() (own bool) {
 	} else {
 		l.open = l.open[1:]
 	}
-	l.confirmed = ping.end
 
-	if elapsed := time.Since(l.since); elapsed >= pingPace {
-		perPace := float64(l.confirmed-l.sinceOffset) * float64(pingPace) / float64(elapsed)
-		l.spacing = int(min(max(perPace, minSpacing), maxSpacing))
-		l.since, l.sinceOffset = l.since.Add(elapsed), l.confirmed
+	if ping.own {
+		now := time.Now()
+		if gap := now.Sub(l.lastPong); gap < pingPace {
+			l.spacing = min(2*l.spacing, maxSpacing)
+		} else if gap > 4*pingPace {
+			l.spacing = max(l.spacing/2, minSpacing)
+		}
+		l.lastPong = now
 	}
+	l.confirmed = ping.end
 	return ping.own
 }
 

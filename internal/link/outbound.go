@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -39,7 +40,7 @@ func (s *Stream) write(p []byte) (int, error) {
 	out := &s.out
 	buf, extra := p, len(out.held)
 	if extra > 0 {
-		buf = append(out.held, p...)
+		buf = slices.Concat(out.held, p)
 	}
 	sent, pos := 0, 0
 	for {

@@ -66,12 +66,17 @@ func (s *Scanner) Next(buf []byte, limit int) (n int, line []byte) {
 		if end == 0 {
 			break
 		}
-		size := payloadSize(buf[n : n+end])
+		line := buf[n : n+end]
+		size := payloadSize(line)
 		if size < 0 {
 			s.payload = 0
-			return n, buf[n : n+end]
+			return n, line
 		}
-		n += end + size + len("\r\n")
+		// Busy streams often repeat a line, and comparing is cheaper than parsing.
+		frame := end + size + len("\r\n")
+		for n += frame; n < len(buf) && n < limit && bytes.HasPrefix(buf[n:], line); {
+			n += frame
+		}
 	}
 	s.payload = max(0, n-len(buf))
 	return n - s.payload, nil
