@@ -36,8 +36,8 @@ type record struct {
 // port spelled out. A record is refused if it has credentials in its URL or
 // control characters in its text, or is larger than [MaxRecordSize].
 func ParseRecord(data []byte) (Server, error) {
-	if len(data) > MaxRecordSize {
-		return Server{}, fmt.Errorf("record of %d bytes is over the limit of %d", len(data), MaxRecordSize)
+	if err := checkSize(data); err != nil {
+		return Server{}, err
 	}
 	var r record
 	switch data = bytes.TrimSpace(trimBOM(data)); {
@@ -54,6 +54,39 @@ func ParseRecord(data []byte) (Server, error) {
 		r.URL = string(data)
 	}
 	return r.server()
+}
+
+// MarshalRecord returns the JSON record that [ParseRecord] reads back as s,
+// without its Source. It refuses what ParseRecord would, and a server with
+// Settings, which a record cannot hold.
+func MarshalRecord(s Server) ([]byte, error) {
+	if !s.Settings.IsZero() {
+		return nil, fmt.Errorf("record for %s cannot hold Settings or credentials: name a profile instead", s.Key())
+	}
+	r := record{
+		URL: s.URL, Name: s.Name, Zone: s.Zone, Priority: s.Priority,
+		Weight: s.Weight, Draining: s.Draining, Profile: s.Profile, Labels: s.Labels,
+	}
+	valid, err := r.server()
+	if err != nil {
+		return nil, err
+	}
+	r.URL = valid.URL
+	data, err := json.Marshal(r)
+	if err == nil {
+		err = checkSize(data)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+func checkSize(data []byte) error {
+	if len(data) > MaxRecordSize {
+		return fmt.Errorf("record of %d bytes is over the limit of %d", len(data), MaxRecordSize)
+	}
+	return nil
 }
 
 func (r record) server() (Server, error) {

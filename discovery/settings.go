@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
+	"reflect"
 	"strings"
 )
 
@@ -36,7 +38,12 @@ type Settings struct {
 	TLSName string
 	// Login holds the credentials. &Login{} means anonymous.
 	Login *Login
+	// Resolver looks up the server's host name, in place of the system's.
+	Resolver *net.Resolver `json:"-"`
 }
+
+// IsZero reports whether nothing is set.
+func (s Settings) IsZero() bool { return reflect.ValueOf(s).IsZero() }
 
 // String says what kind of TLS and of login s asks for. It shows no key and no
 // credential.

@@ -94,5 +94,6 @@ func settingsFor(cfg *failover.Config, s discovery.Server) (discovery.Settings, 
 	base.TLSFirst = base.TLSFirst || own.TLSFirst
 	base.TLSName = cmp.Or(own.TLSName, base.TLSName)
 	base.Login = cmp.Or(own.Login, base.Login)
+	base.Resolver = cmp.Or(own.Resolver, base.Resolver)
 	return base, link.CheckSettings(base)
 }

@@ -185,17 +185,13 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 		return picked.Server, picking
 	}
 	r.withdraw(listed)
-	if p.server.Source == "" && picked.Profile == "" && isZero(picked.Settings) {
+	if p.server.Source == "" && picked.Profile == "" && picked.Settings.IsZero() {
 		picked, listed = listed, picked // a bare URL stands for the listed record
 	}
 	if !listed.Gossiped {
 		picked.Absorb(listed)
 	}
 	return picked.Server, picking
-}
-
-func isZero(s discovery.Settings) bool {
-	return s.TLS == nil && s.GetTLS == nil && !s.TLSFirst && s.TLSName == "" && s.Login == nil
 }
 
 func (r *round) record(err *failover.AttemptError) {

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,12 +64,12 @@ func (d *Dialer) Dial(ctx context.Context, t Target) (*Link, *failover.AttemptEr
 }
 
 func (r *route) resolve(ctx context.Context) ([]string, error) {
-	if r.dialer.NoLookup || r.addr.IsIP() {
+	if r.dialer.NoLookup && r.Settings.Resolver == nil || r.addr.IsIP() {
 		return []string{r.addr.HostPort()}, nil
 	}
 	ctx, cancel := r.dialer.stageContext(ctx)
 	defer cancel()
-	hosts, err := r.dialer.Net.Resolver.LookupHost(ctx, r.addr.Host)
+	hosts, err := cmp.Or(r.Settings.Resolver, r.dialer.Net.Resolver).LookupHost(ctx, r.addr.Host)
 	switch {
 	case err != nil && r.dialer.Custom != nil:
 		return []string{r.addr.HostPort()}, nil // it may know names that we do not
