@@ -1,0 +1,59 @@
+package dns
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/address"
+)
+
+// Host returns a backend that lists one server for each A and AAAA record of
+// a name, such as a Kubernetes headless service, in the order of the addresses.
+// Without a port, hostPort has the scheme's default.
+//
+// The servers are dialled by address, and have the name as their
+// [discovery.Settings.TLSName].
+func Host(hostPort string, opts ...Option) discovery.Backend { return newBackend(host(hostPort), opts) }
+
+type host string
+
+func (h host) String() string { return printable(string(h)) }
+
+func (h host) check() error {
+	if strings.ContainsAny(string(h), "/@") {
+		return fmt.Errorf(`dns.Host needs a name and a port, not "%s": use dns.Scheme, dns.Path and dns.Profile for the rest`, h)
+	}
+	_, err := address.Parse(string(h))
+	return err
+}
+
+func (h host) lookup(ctx context.Context, b *backend, r *net.Resolver) (answer, error) {
+	addr, err := address.Parse(b.scheme + "://" + strings.TrimSpace(string(h)))
+	if err != nil {
+		return answer{}, err
+	}
+	ips, err := r.LookupNetIP(ctx, "ip", addr.Host)
+	if err != nil {
+		return answer{}, err
+	}
+	for i, ip := range ips {
+		ips[i] = ip.Unmap()
+	}
+	slices.SortFunc(ips, netip.Addr.Compare)
+
+	var found answer
+	for _, ip := range slices.Compact(ips) {
+		server, err := b.server(net.JoinHostPort(ip.String(), addr.Port))
+		if err != nil {
+			return answer{}, err
+		}
+		server.Settings.TLSName = strings.TrimSuffix(addr.Host, ".")
+		found.servers = append(found.servers, server)
+	}
+	return found, nil
+}
