@@ -31,10 +31,11 @@ type record struct {
 	Labels   map[string]string `json:"labels,omitempty"`
 }
 
-// ParseRecord reads what a registry stores: a JSON record, or a bare address
-// or URL. Unknown fields are ignored. The URL comes back with its scheme and
-// port spelled out. A record is refused if it has credentials in its URL or
-// control characters in its text, or is larger than [MaxRecordSize].
+// ParseRecord reads what a registry stores: a JSON record, a bare address or
+// URL, or an endpoint in etcd's naming format. Unknown fields are ignored. The
+// URL comes back with its scheme and port spelled out. A record is refused if
+// it has credentials in its URL or control characters in its text, or is larger
+// than [MaxRecordSize]. The format is described in docs/records.md.
 func ParseRecord(data []byte) (Server, error) {
 	if err := checkSize(data); err != nil {
 		return Server{}, err
@@ -47,6 +48,12 @@ func ParseRecord(data []byte) (Server, error) {
 		if err := json.Unmarshal(data, &r); err != nil {
 			return Server{}, describeJSON(err)
 		}
+		if r.URL == "" {
+			var err error
+			if r.URL, err = etcdEndpoint(data); err != nil {
+				return Server{}, err
+			}
+		}
 	case bytes.ContainsAny(data, "\"\n"):
 		// Some other document. It may hold secrets, so it is not quoted.
 		return Server{}, errors.New("record is neither a JSON object nor one address")
@@ -54,6 +61,26 @@ func ParseRecord(data []byte) (Server, error) {
 		r.URL = string(data)
 	}
 	return r.server()
+}
+
+// etcdEndpoint returns the address in an object of etcd's naming format, if it
+// has one. It is decoded apart so that beside a "url" its fields stay unknown.
+func etcdEndpoint(data []byte) (string, error) {
+	const opAdd, opDelete = 0, 1
+	var update struct {
+		Op   int
+		Addr string
+	}
+	if err := json.Unmarshal(data, &update); err != nil {
+		return "", describeJSON(err)
+	}
+	switch update.Op {
+	case opAdd:
+		return update.Addr, nil
+	case opDelete:
+		return "", errors.New(`record is a deletion ("Op" is 1), not a server`)
+	}
+	return "", fmt.Errorf(`record has an unknown "Op" of %d`, update.Op)
 }
 
 // MarshalRecord returns the JSON record that [ParseRecord] reads back as s,

@@ -49,6 +49,11 @@ func TestParseRecordRefuses(t *testing.T) {
 		{`{"url":"a","zone":"\n"}`, `"zone" has a control character`},
 		{`{"url":"a","profile":"\u202e"}`, `"profile" has a control character`},
 		{`{"url":"a","labels":{"k":"\r"}}`, `"labels" has a control character`},
+		{`{"Op":1,"Addr":"a:1"}`, "is a deletion"},
+		{`{"Op":2,"Addr":"a:1"}`, `unknown "Op" of 2`},
+		{`{"Op":"hunter2","Addr":"a:1"}`, `field "Op" cannot be a JSON string`},
+		{`{"Op":0,"Addr":"","Metadata":"hunter2"}`, `no "url"`},
+		{`{"Op":0,"Addr":"u:hunter2@a"}`, "holds credentials"},
 		{`["hunter2"]`, "neither a JSON object nor one address"},
 		{"a\nhunter2", "neither a JSON object nor one address"},
 		{"nats://u:hunter2@a", "holds credentials"},
@@ -58,6 +63,82 @@ func TestParseRecordRefuses(t *testing.T) {
 	} {
 		_, err := discovery.ParseRecord([]byte(tc.data))
 		require.ErrorContains(t, err, tc.want)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+// Registries hold these values today. Add to the list; never change an entry.
+func TestStoredRecordsKeepTheirMeaning(t *testing.T) {
+	for stored, want := range map[string]discovery.Server{
+		`nats-1.example.com`:                           {URL: "nats://nats-1.example.com:4222"},
+		`10.0.0.1:5222`:                                {URL: "nats://10.0.0.1:5222"},
+		`[2001:db8::1]:4222`:                           {URL: "nats://[2001:db8::1]:4222"},
+		`tls://10.0.0.1`:                               {URL: "tls://10.0.0.1:4222"},
+		`ws://edge.example.com`:                        {URL: "ws://edge.example.com:80"},
+		`wss://edge.example.com/nats/`:                 {URL: "wss://edge.example.com:443/nats"},
+		`{"url":"nats://10.0.0.1:4222"}`:               {URL: "nats://10.0.0.1:4222"},
+		`{"url":"10.0.0.1","zone":null,"labels":null}`: {URL: "nats://10.0.0.1:4222"},
+		fullRecord:                                     fullServer,
+
+		`{"url":"10.0.0.1","version":2,"ports":{"ws":8080}}`: {URL: "nats://10.0.0.1:4222"},
+		`{"url":"10.0.0.1","Op":1,"Addr":["10.0.0.2"]}`:      {URL: "nats://10.0.0.1:4222"},
+
+		`{"Op":0,"Addr":"10.0.0.1:4222","Metadata":null}`:                           {URL: "nats://10.0.0.1:4222"},
+		`{"Addr":"tls://10.0.0.1:4222","Metadata":"rack 7"}`:                        {URL: "tls://10.0.0.1:4222"},
+		`{"Op":0,"Addr":"10.0.0.1:4222","Metadata":{"url":"10.0.0.2","weight":-1}}`: {URL: "nats://10.0.0.1:4222"},
+	} {
+		got, err := discovery.ParseRecord([]byte(stored))
+		require.NoError(t, err, stored)
+		assert.Equal(t, want, got, stored)
+	}
+}
+
+const fullRecord = `{"url":"tls://10.0.0.1:4222","name":"n1","zone":"eu-1a","priority":-1,"weight":3,` +
+	`"draining":true,"profile":"edge","labels":{"rack":"7"}}`
+
+var fullServer = discovery.Server{
+	URL: "tls://10.0.0.1:4222", Name: "n1", Zone: "eu-1a", Priority: -1, Weight: 3,
+	Draining: true, Profile: "edge", Labels: map[string]string{"rack": "7"},
+}
+
+func TestMarshalRecordWritesTheStoredForm(t *testing.T) {
+	for want, s := range map[string]discovery.Server{
+		fullRecord:                fullServer,
+		`{"url":"nats://a:4222"}`: {URL: "A", Source: "left out"},
+	} {
+		data, err := discovery.MarshalRecord(s)
+		require.NoError(t, err)
+		assert.Equal(t, want, string(data))
+	}
+}
+
+func TestMarshalRecordRoundTrips(t *testing.T) {
+	for _, s := range []discovery.Server{
+		fullServer,
+		{URL: "nats://[fe80::1%25eth0]:4222"},
+		{URL: "wss://a:443/a%20b?x=1&y=2"},
+		{URL: "nats://a:1", Name: `"<zürich>" \ 東京`, Labels: map[string]string{"": "", "a/b": "{}"}},
+	} {
+		data, err := discovery.MarshalRecord(s)
+		require.NoError(t, err)
+		got, err := discovery.ParseRecord(data)
+		require.NoError(t, err)
+		assert.Equal(t, s, got)
+	}
+}
+
+func TestMarshalRecordRefuses(t *testing.T) {
+	for want, s := range map[string]discovery.Server{
+		`no "url"`:             {},
+		"holds credentials":    {URL: "nats://u:hunter2@a"},
+		"cannot hold Settings": {URL: "a", Settings: discovery.Settings{Login: &discovery.Login{Token: "hunter2"}}},
+		`"weight" is negative`: {URL: "a", Weight: -1},
+		`"name" has a control`: {URL: "a", Name: "\n"},
+		`"zone" has a control`: {URL: "a", Zone: "\xff"},
+		"over the limit":       {URL: "a", Name: strings.Repeat("n", discovery.MaxRecordSize)},
+	} {
+		_, err := discovery.MarshalRecord(s)
+		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
 }
