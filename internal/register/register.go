@@ -22,6 +22,8 @@ const (
 	minPatience = 2 * time.Second
 )
 
+var errSlowCheck = fmt.Errorf("the check gave no answer within a third of the TTL: %w", context.DeadlineExceeded)
+
 // Store holds one record in one registry. It is called one call at a time.
 type Store interface {
 	// Keep makes the registry list s for another TTL, whatever it holds now.
@@ -135,7 +137,7 @@ func (k *keeper) check(ctx context.Context) (discovery.RegistrationState, error)
 	}
 	var err error
 	if check := k.Check; check != nil {
-		ctx, cancel := context.WithTimeout(ctx, k.TTL/3)
+		ctx, cancel := context.WithTimeoutCause(ctx, k.TTL/3, errSlowCheck)
 		defer cancel()
 		_, err = guard.Serial(ctx, k.checking, func() (struct{}, error) { return struct{}{}, check(ctx) })
 	}

@@ -1,16 +1,20 @@
-// Package etcdbed runs an embedded etcd for tests. It stands apart from
-// testbed so that other tests do not link etcd.
+// Package etcdbed runs etcd for tests, embedded or as a program. It stands
+// apart from testbed so that other tests do not link etcd.
 package etcdbed
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
 	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -19,64 +23,94 @@ import (
 	"github.com/natscout/natscout/internal/testbed/internal/port"
 )
 
-// Etcd is a one-member etcd on loopback. Call its methods from the test's own
-// goroutine.
+// Etcd is one member of an etcd cluster on loopback. Call its methods from the
+// test's own goroutine.
 type Etcd struct {
 	tb        testing.TB
+	name      string
 	dir       string
 	clientURL url.URL
 	peerURL   url.URL
-	client    *clientv3.Client
-	server    *embed.Etcd // nil while stopped
-	rpc       *grpc.Server
+	members   string // name=URL of each, this one included
+	tickMs    uint
+	program   string
+	authToken string
+
+	client *clientv3.Client
+	await  func() // waits until the launched member serves
+	stop   func() // nil while stopped
 }
 
-// Start starts a silent etcd that ends with the test, and waits until it serves.
-func Start(tb testing.TB) *Etcd {
-	tb.Helper()
-	e := &Etcd{
-		tb:        tb,
-		dir:       tb.TempDir(),
-		clientURL: url.URL{Scheme: "http", Host: port.Addr(port.Reserve(tb))},
-		peerURL:   url.URL{Scheme: "http", Host: port.Addr(port.Reserve(tb))},
-	}
-	tb.Cleanup(e.Stop)
-	e.start()
+// Option adjusts a member before it first starts.
+type Option func(*Etcd)
 
+// Program runs the etcd at path. An empty path means the embedded one.
+func Program(path string) Option { return func(e *Etcd) { e.program = path } }
+
+// TokenTTL makes auth tokens expire after d, however often they are used.
+func TokenTTL(d time.Duration) Option {
+	return func(e *Etcd) {
+		key := filepath.Join(e.tb.TempDir(), "key")
+		require.NoError(e.tb, os.WriteFile(key, []byte(rand.Text()), 0o600))
+		e.authToken = fmt.Sprintf("jwt,sign-method=HS256,priv-key=%s,ttl=%s", key, d)
+	}
+}
+
+// Start starts a silent one-member etcd that ends with the test, and waits
+// until it serves.
+func Start(tb testing.TB, opts ...Option) *Etcd {
+	tb.Helper()
+	return StartCluster(tb, 1, opts...)[0]
+}
+
+// StartCluster is like [Start] for a cluster of n members.
+func StartCluster(tb testing.TB, n int, opts ...Option) []*Etcd {
+	tb.Helper()
+	cluster, peers := make([]*Etcd, n), make([]string, n)
+	for i := range n {
+		e := &Etcd{
+			tb:        tb,
+			name:      fmt.Sprint("m", i+1),
+			dir:       filepath.Join(tb.TempDir(), "data"),
+			clientURL: url.URL{Scheme: "http", Host: port.Addr(port.Reserve(tb))},
+			peerURL:   url.URL{Scheme: "http", Host: port.Addr(port.Reserve(tb))},
+			tickMs:    10,
+			authToken: "simple",
+		}
+		if n > 1 {
+			e.tickMs = 50 // or a busy machine causes elections
+		}
+		for _, opt := range opts {
+			opt(e)
+		}
+		cluster[i], peers[i] = e, e.name+"="+e.peerURL.String()
+	}
+	for _, e := range cluster {
+		e.members = strings.Join(peers, ",")
+		tb.Cleanup(e.Stop)
+		e.launch()
+	}
+	for _, e := range cluster {
+		e.client = Connect(tb, clientv3.Config{Endpoints: []string{e.Endpoint()}})
+		e.await()
+	}
+	return cluster
+}
+
+// Connect returns a silent client that is quick to redial, and is closed when
+// the test ends.
+func Connect(tb testing.TB, cfg clientv3.Config) *clientv3.Client {
+	tb.Helper()
 	// By default gRPC waits a second or more to redial a restarted server.
-	redial := grpc.WithConnectParams(grpc.ConnectParams{
+	cfg.DialOptions = append(cfg.DialOptions, grpc.WithConnectParams(grpc.ConnectParams{
 		Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 2, MaxDelay: 100 * time.Millisecond},
 		MinConnectTimeout: testbed.Patience,
-	})
-	var err error
-	e.client, err = clientv3.New(clientv3.Config{
-		Endpoints:   []string{e.Endpoint()},
-		Logger:      zap.NewNop(),
-		DialOptions: []grpc.DialOption{redial},
-	})
+	}))
+	cfg.Logger = zap.NewNop()
+	client, err := clientv3.New(cfg)
 	require.NoError(tb, err)
-	tb.Cleanup(func() { e.client.Close() })
-	return e
-}
-
-func (e *Etcd) start() {
-	e.tb.Helper()
-	cfg := embed.NewConfig()
-	cfg.Dir = e.dir
-	cfg.ListenClientUrls, cfg.AdvertiseClientUrls = []url.URL{e.clientURL}, []url.URL{e.clientURL}
-	cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = []url.URL{e.peerURL}, []url.URL{e.peerURL}
-	cfg.InitialCluster = cfg.InitialClusterFromName(cfg.Name)
-	cfg.TickMs, cfg.ElectionMs = 10, 100
-	cfg.UnsafeNoFsync = true
-	cfg.EnableGRPCGateway = false
-	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
-	rpc := make(chan *grpc.Server, 1)
-	cfg.ServiceRegister = func(s *grpc.Server) { rpc <- s }
-
-	server, err := embed.StartEtcd(cfg)
-	require.NoError(e.tb, err)
-	testbed.Receive(e.tb, server.Server.ReadyNotify())
-	e.server, e.rpc = server, testbed.Receive(e.tb, rpc)
+	tb.Cleanup(func() { client.Close() })
+	return client
 }
 
 // Client returns a silent client that outlasts restarts. It is the same on
@@ -88,22 +122,66 @@ func (e *Etcd) Endpoint() string { return e.clientURL.Host }
 
 // Stop stops etcd and keeps its data. It may be called again.
 func (e *Etcd) Stop() {
-	if e.server != nil {
-		// Close alone gives open watches five seconds to end.
-		e.rpc.Stop()
-		e.server.Close()
-		e.server = nil
+	if e.stop != nil {
+		e.stop()
+		e.stop = nil
 	}
 }
 
-// Restart stops etcd if it is running and starts it with the same ports and data.
+// Restart stops etcd if it is running and starts it with the same ports and
+// data. It waits for a quorum.
 func (e *Etcd) Restart() {
 	e.tb.Helper()
 	e.Stop()
-	e.start()
+	e.launch()
+	e.await()
 	// A read is retried on a stale connection and a write is not, so this one
 	// makes Put and Delete safe to call next.
 	e.do(clientv3.OpGet("ready"))
+}
+
+// Backup stops etcd, copies its data directory and starts it again. It returns
+// the copy's path.
+func (e *Etcd) Backup() string {
+	e.tb.Helper()
+	e.Stop()
+	backup := filepath.Join(e.tb.TempDir(), "backup")
+	require.NoError(e.tb, os.CopyFS(backup, os.DirFS(e.dir)))
+	require.NoError(e.tb, os.Chmod(backup, 0o700))
+	e.Restart()
+	return backup
+}
+
+// Restore restarts etcd on a backup, which is used up.
+func (e *Etcd) Restore(backup string) {
+	e.tb.Helper()
+	e.Stop()
+	require.NoError(e.tb, os.RemoveAll(e.dir))
+	require.NoError(e.tb, os.Rename(backup, e.dir))
+	e.Restart()
+}
+
+// Leader waits until one of these running members leads them all, and returns it.
+func Leader(tb testing.TB, members ...*Etcd) *Etcd {
+	tb.Helper()
+	var leader *Etcd
+	testbed.Eventually(tb, func() bool {
+		ctx, cancel := context.WithTimeout(tb.Context(), testbed.Patience)
+		defer cancel()
+		leader = nil
+		votes := map[uint64]bool{}
+		for _, e := range members {
+			status, err := e.client.Status(ctx, e.Endpoint())
+			if err != nil {
+				return false
+			}
+			if votes[status.Leader] = true; status.Leader == status.Header.MemberId {
+				leader = e
+			}
+		}
+		return leader != nil && len(votes) == 1
+	}, "etcd elected no leader")
+	return leader
 }
 
 // Put stores value under key.
