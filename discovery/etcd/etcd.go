@@ -5,7 +5,8 @@
 //	etcdctl put /nats/servers/n2 '{"url": "tls://10.0.0.2:4222", "zone": "b"}'
 //
 // A value is whatever [discovery.ParseRecord] reads. One that it refuses is
-// skipped and reported, and the rest of the list stands.
+// skipped and reported, and the rest of the list stands. [Register] keeps a
+// record there for as long as its server runs.
 package etcd
 
 import (
@@ -40,7 +41,12 @@ func RereadEvery(d time.Duration) Option { return func(b *backend) { b.reread = 
 //
 // The caller owns the client, which needs read access to the prefix. Each
 // connection watches by itself; wrap the backend in [discovery.Share] to have
-// one watch serve many.
+// one watch serve many. Give the client a DialKeepAliveTime, or it holds on to
+// a connection whose packets vanish until the operating system gives up.
+//
+// etcd 3.4.23 refuses a login that carries an expired token, and the client
+// sends one, so a client with a password never recovers there. Have it log in
+// through a second client that has no Username: client.Auth = anonymous.Auth.
 func New(client *clientv3.Client, prefix string, opts ...Option) discovery.Backend {
 	b := &backend{client: client, prefix: prefix, maxKeys: discovery.MaxServers}
 	for _, opt := range opts {
@@ -72,29 +78,37 @@ func (b *backend) Watch(ctx context.Context, update func([]discovery.Server)) er
 		return ctx.Err()
 	}
 	// The client's errors seldom say where it was trying to go.
-	return fmt.Errorf("etcd at %s: %w", b.endpoints(), err)
+	return fmt.Errorf("etcd at %s: %w", endpoints(b.client), err)
 }
 
 func (b *backend) check() error {
 	switch {
-	case b.client == nil:
-		return errors.New("the etcd client is nil")
-	case b.prefix == "":
-		return errors.New("the etcd prefix is empty")
 	case b.timeout < 0:
 		return errors.New("etcd.RequestTimeout is negative")
 	case b.reread < 0:
 		return errors.New("etcd.RereadEvery is negative")
 	}
+	return checkPlace(b.client, b.prefix)
+}
+
+func checkPlace(client *clientv3.Client, prefix string) error {
+	switch {
+	case client == nil:
+		return errors.New("the etcd client is nil")
+	case prefix == "":
+		return errors.New("the etcd prefix is empty")
+	}
 	return nil
 }
 
 // dir returns what every key of the list starts with.
-func (b *backend) dir() string { return strings.TrimSuffix(b.prefix, "/") + "/" }
+func (b *backend) dir() string { return directory(b.prefix) }
 
-func (b *backend) endpoints() string {
+func directory(prefix string) string { return strings.TrimSuffix(prefix, "/") + "/" }
+
+func endpoints(client *clientv3.Client) string {
 	var names []string
-	for _, endpoint := range b.client.Endpoints() {
+	for _, endpoint := range client.Endpoints() {
 		names = append(names, text.Excerpt(address.Redact(endpoint)))
 	}
 	return strings.Join(names, ", ")

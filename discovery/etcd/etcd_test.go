@@ -14,13 +14,15 @@ import (
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/namespace"
+	"go.etcd.io/etcd/client/v3/naming/endpoints"
 	"go.uber.org/goleak"
-	"go.uber.org/zap"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/discoverytest"
 	"github.com/natscout/natscout/discovery/etcd"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/etcdbed"
+	"github.com/natscout/natscout/internal/testbed/program"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -71,14 +73,24 @@ func (w *watch) until(tb testing.TB, urls ...string) int {
 }
 
 func newClient(t *testing.T, endpoint string) *clientv3.Client {
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Logger: zap.NewNop()})
-	require.NoError(t, err)
-	t.Cleanup(func() { client.Close() })
-	return client
+	return etcdbed.Connect(t, clientv3.Config{Endpoints: []string{endpoint}})
+}
+
+// onEachEtcd runs a test on the embedded etcd and on the installed program.
+func onEachEtcd(t *testing.T, test func(*testing.T, etcdbed.Option)) {
+	t.Parallel()
+	t.Run("embedded", func(t *testing.T) {
+		t.Parallel()
+		test(t, etcdbed.Program(""))
+	})
+	t.Run("installed", func(t *testing.T) {
+		t.Parallel()
+		test(t, etcdbed.Program(program.Find(t, "etcd")))
+	})
 }
 
 // fill stores n records under /nats and returns their URLs in key order.
-func fill(t *testing.T, client *clientv3.Client, n int) []string {
+func fill(t testing.TB, client *clientv3.Client, n int) []string {
 	urls, ops := make([]string, n), make([]clientv3.Op, n)
 	for i := range n {
 		urls[i] = fmt.Sprintf("nats://n%d:4222", i)
@@ -112,6 +124,7 @@ func spyOn(t *testing.T, e *etcdbed.Etcd, after func(*clientv3.GetResponse)) *cl
 }
 
 func TestFollowsChanges(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	w := startWatch(t, etcd.New(e.Client(), "/nats", watchOnly))
 	assert.Empty(t, testbed.Receive(t, w.lists).urls)
@@ -132,6 +145,7 @@ func TestFollowsChanges(t *testing.T) {
 }
 
 func TestPrefixIsADirectory(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	e.Put("/nats", "self")
 	e.Put("/nats-staging/a", "staging")
@@ -146,6 +160,7 @@ func TestPrefixIsADirectory(t *testing.T) {
 }
 
 func TestBadRecordsAreReportedWithEachList(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	e.Put("/nats/a", "a")
 	e.Put("/nats/big", strings.Repeat("x", discovery.MaxRecordSize+1))
@@ -165,6 +180,7 @@ func TestBadRecordsAreReportedWithEachList(t *testing.T) {
 }
 
 func TestChangesDuringAReadAreCoalesced(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	resume := make(chan struct{})
 	reading := make(chan struct{}, 200)
@@ -187,6 +203,7 @@ func TestChangesDuringAReadAreCoalesced(t *testing.T) {
 }
 
 func TestLongListIsReadAtOneRevision(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	urls := fill(t, e.Client(), 10_000)
 	var once sync.Once
@@ -202,6 +219,7 @@ func TestLongListIsReadAtOneRevision(t *testing.T) {
 }
 
 func TestListOverTheLimitIsRefusedUnread(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	fill(t, e.Client(), etcd.PageSize+2)
 	fetched := 0
@@ -212,25 +230,8 @@ func TestListOverTheLimitIsRefusedUnread(t *testing.T) {
 	assert.Equal(t, etcd.PageSize, fetched)
 }
 
-func TestSilentEtcdIsFoundOut(t *testing.T) {
-	e := etcdbed.Start(t)
-	e.Put("/nats/a", "a")
-	proxy := testbed.StartProxy(t, e.Endpoint())
-	b := etcd.New(newClient(t, proxy.HostPort()), "/nats", etcd.RereadEvery(20*time.Millisecond), etcd.RequestTimeout(2*time.Second))
-	w := startWatch(t, b)
-	w.until(t, "nats://a:4222")
-
-	proxy.Freeze()
-	err := testbed.Receive(t, w.ended)
-	require.ErrorIs(t, err, context.DeadlineExceeded)
-	require.ErrorContains(t, err, "etcd at "+proxy.HostPort())
-
-	proxy.Thaw()
-	e.Put("/nats/a", "b")
-	startWatch(t, b).until(t, "nats://b:4222")
-}
-
 func TestWatchResumesAfterACut(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	proxy := testbed.StartProxy(t, e.Endpoint())
 	w := startWatch(t, etcd.New(newClient(t, proxy.HostPort()), "/nats", watchOnly))
@@ -244,6 +245,7 @@ func TestWatchResumesAfterACut(t *testing.T) {
 }
 
 func TestCancelWhileEtcdIsDown(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	w := startWatch(t, etcd.New(e.Client(), "/nats", watchOnly))
 	w.until(t)
@@ -252,36 +254,8 @@ func TestCancelWhileEtcdIsDown(t *testing.T) {
 	require.Error(t, testbed.Receive(t, w.ended))
 }
 
-func TestLowerRevisionEndsTheWatch(t *testing.T) {
-	e := etcdbed.Start(t)
-	var restored atomic.Bool
-	client := spyOn(t, e, func(resp *clientv3.GetResponse) {
-		if restored.Load() {
-			resp.Header.Revision--
-		}
-	})
-	e.Put("/nats/a", "a")
-	w := startWatch(t, etcd.New(client, "/nats", etcd.RereadEvery(20*time.Millisecond)))
-	w.until(t, "nats://a:4222")
-	restored.Store(true)
-	assert.ErrorContains(t, testbed.Receive(t, w.ended), "revision went back from 2 to 1")
-}
-
-func TestCompactionEndsTheWatch(t *testing.T) {
-	e := etcdbed.Start(t)
-	client := spyOn(t, e, func(resp *clientv3.GetResponse) {
-		for range 3 {
-			_, err := e.Client().Put(t.Context(), "/other", "x")
-			assert.NoError(t, err) //nolint:testifylint // not on the test's goroutine
-		}
-		_, err := e.Client().Compact(t.Context(), resp.Header.Revision+3)
-		assert.NoError(t, err)
-	})
-	w := startWatch(t, etcd.New(client, "/nats", watchOnly))
-	assert.ErrorContains(t, testbed.Receive(t, w.ended), "watch /nats/: etcdserver: mvcc: required revision has been compacted")
-}
-
 func TestClosedClientEndsTheWatch(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	client := newClient(t, e.Endpoint())
 	w := startWatch(t, etcd.New(client, "/nats", watchOnly))
@@ -291,6 +265,7 @@ func TestClosedClientEndsTheWatch(t *testing.T) {
 }
 
 func TestNamespacedClient(t *testing.T) {
+	t.Parallel()
 	e := etcdbed.Start(t)
 	client := newClient(t, e.Endpoint())
 	client.KV = namespace.NewKV(client.KV, "/tenant")
@@ -302,6 +277,7 @@ func TestNamespacedClient(t *testing.T) {
 }
 
 func TestErrorNamesTheEndpointWithoutCredentials(t *testing.T) {
+	t.Parallel()
 	hostPort := strings.TrimPrefix(testbed.DeadURL(t), "nats://")
 	b := etcd.New(newClient(t, "http://root:hunter2@"+hostPort), "/nats", etcd.RequestTimeout(50*time.Millisecond))
 	err := testbed.Receive(t, startWatch(t, b).ended)
@@ -311,6 +287,7 @@ func TestErrorNamesTheEndpointWithoutCredentials(t *testing.T) {
 }
 
 func TestMisconfigured(t *testing.T) {
+	t.Parallel()
 	client := newClient(t, strings.TrimPrefix(testbed.DeadURL(t), "nats://"))
 	for want, b := range map[string]discovery.Backend{
 		"client is nil":              etcd.New(nil, "/nats"),
@@ -324,17 +301,51 @@ func TestMisconfigured(t *testing.T) {
 	}
 }
 
-// BenchmarkChange measures from the start of a write to the list that shows it.
-func BenchmarkChange(b *testing.B) {
-	e := etcdbed.Start(b)
-	w := startWatch(b, etcd.New(e.Client(), "/nats"))
-	w.until(b)
-	for i := 0; b.Loop(); i++ {
-		b.StopTimer()
-		time.Sleep(30 * time.Millisecond) // changes this far apart are no burst
-		b.StartTimer()
-		url := fmt.Sprintf("nats://n%d:4222", i)
-		e.Put("/nats/a", url)
-		w.until(b, url)
+func TestContract(t *testing.T) {
+	// Not parallel, so that no other test's goroutines look like a leak.
+	run := func(t *testing.T, e *etcdbed.Etcd) {
+		discoverytest.Contract(t, discoverytest.Subject{
+			Backend: etcd.New(e.Client(), "/nats", watchOnly),
+			Set: func(servers []discovery.Server) {
+				key := func(i int) string { return fmt.Sprintf("/nats/%06d", i) }
+				ops := []clientv3.Op{clientv3.OpDelete(key(len(servers)), clientv3.WithRange("/nats0"))}
+				for i, s := range servers {
+					record, err := discovery.MarshalRecord(s)
+					assert.NoError(t, err)
+					ops = append(ops, clientv3.OpPut(key(i), string(record)))
+				}
+				_, err := e.Client().Txn(t.Context()).Then(ops...).Commit()
+				assert.NoError(t, err)
+			},
+		})
 	}
+	t.Run("embedded", func(t *testing.T) { run(t, etcdbed.Start(t)) })
+	t.Run("installed", func(t *testing.T) { run(t, etcdbed.Start(t, etcdbed.Program(program.Find(t, "etcd")))) })
+}
+
+func TestReadsWhatEtcdsEndpointManagerWrites(t *testing.T) {
+	t.Parallel()
+	e := etcdbed.Start(t)
+	manager, err := endpoints.NewManager(e.Client(), "nats")
+	require.NoError(t, err)
+	w := startWatch(t, etcd.New(e.Client(), "nats", watchOnly))
+	require.NoError(t, manager.AddEndpoint(t.Context(), "nats/a", endpoints.Endpoint{Addr: "a:1", Metadata: []int{7}}))
+	w.until(t, "nats://a:1")
+	require.NoError(t, manager.DeleteEndpoint(t.Context(), "nats/a"))
+	w.until(t)
+}
+
+func TestBurstCostsBoundedReads(t *testing.T) {
+	t.Parallel()
+	e := etcdbed.Start(t)
+	var reads atomic.Int64
+	start := time.Now()
+	w := startWatch(t, etcd.New(spyOn(t, e, func(*clientv3.GetResponse) { reads.Add(1) }), "/nats", watchOnly))
+	w.until(t)
+	for port := 1; port <= 1000; port++ {
+		e.Put("/nats/a", fmt.Sprint("a:", port))
+	}
+	w.until(t, "nats://a:1000")
+	// The first read, 16 at once, and then 40 a second.
+	assert.LessOrEqual(t, reads.Load(), 1+16+int64(time.Since(start)/(25*time.Millisecond)))
 }

@@ -120,6 +120,9 @@ func (e *Etcd) Client() *clientv3.Client { return e.client }
 // Endpoint returns 127.0.0.1:port, where etcd serves clients.
 func (e *Etcd) Endpoint() string { return e.clientURL.Host }
 
+// Embedded reports whether etcd runs in this process.
+func (e *Etcd) Embedded() bool { return e.program == "" }
+
 // Stop stops etcd and keeps its data. It may be called again.
 func (e *Etcd) Stop() {
 	if e.stop != nil {

@@ -24,7 +24,7 @@ const (
 // launch starts the member without waiting, since it may need others to serve.
 func (e *Etcd) launch() {
 	e.tb.Helper()
-	if e.program == "" {
+	if e.Embedded() {
 		e.launchEmbedded()
 	} else {
 		e.launchProgram()
