@@ -37,7 +37,7 @@ func (h host) lookup(ctx context.Context, b *backend, r *net.Resolver) (answer, 
 	if err != nil {
 		return answer{}, err
 	}
-	ips, err := r.LookupNetIP(ctx, "ip", addr.Host)
+	ips, err := lookupIPs(ctx, r, addr.Host)
 	if err != nil {
 		return answer{}, err
 	}
@@ -56,4 +56,16 @@ func (h host) lookup(ctx context.Context, b *backend, r *net.Resolver) (answer, 
 		found.servers = append(found.servers, server)
 	}
 	return found, nil
+}
+
+// lookupIPs confirms "not found" with each family alone. Asked for both, Go
+// reports the error that came last, so a missing AAAA record can hide a failed
+// query for A records.
+func lookupIPs(ctx context.Context, r *net.Resolver, name string) (ips []netip.Addr, err error) {
+	for _, family := range []string{"ip", "ip4", "ip6"} {
+		if ips, err = r.LookupNetIP(ctx, family, name); !notFound(err) {
+			break
+		}
+	}
+	return ips, err
 }

@@ -52,10 +52,12 @@ func parse(data []byte) (listing, error) {
 	return l, nil
 }
 
+// isArray reports whether a file is meant as JSON. It looks past the first
+// line, since an array under a heading would read as lines and lose records.
 func isArray(data []byte) bool {
 	for line := range bytes.Lines(data) {
-		if line = uncomment(line); len(line) > 0 {
-			return line[0] == '[' && !ipv6.Match(line)
+		if line = bytes.TrimSpace(line); bytes.HasPrefix(line, []byte("[")) && !ipv6.Match(line) {
+			return true
 		}
 	}
 	return false
