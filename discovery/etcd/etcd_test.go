@@ -311,7 +311,7 @@ func TestContract(t *testing.T) {
 				ops := []clientv3.Op{clientv3.OpDelete(key(len(servers)), clientv3.WithRange("/nats0"))}
 				for i, s := range servers {
 					record, err := discovery.MarshalRecord(s)
-					assert.NoError(t, err)
+					assert.NoError(t, err) //nolint:testifylint // called from a subtest's goroutine
 					ops = append(ops, clientv3.OpPut(key(i), string(record)))
 				}
 				_, err := e.Client().Txn(t.Context()).Then(ops...).Commit()
