@@ -14,7 +14,9 @@
 //	go test ./bench -run '^$' -bench ServerDies -benchtime 101x
 //	go test ./bench -run '^$' -bench AllReplaced -benchtime 15x
 //	go test ./bench -run '^$' -bench SilentServers -benchtime 9x
-//	go test ./bench -run '^$' -bench Throughput -benchtime 51x
+//	go test ./bench -run '^$' -bench Throughput -benchtime 101x
+//	go test ./bench -run '^$' -bench 'Registry(Change|Size)' -benchtime 25x
+//	go test ./bench -run '^$' -bench 'Registry(Burst|Shared)' -benchtime 1x
 //
 // Most of the time goes to waiting for default. To leave it out, name the
 // others: -bench 'SilentServers/(natscout|tuned)'.

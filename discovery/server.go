@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
 
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/text"
@@ -50,7 +51,7 @@ func (s Server) Key() string { return address.Key(s.URL) }
 // Clone returns a copy of s that shares no labels and no Login with it.
 // A TLS configuration is shared, since it must not change once in use.
 func (s Server) Clone() Server {
-	s.Labels = maps.Clone(s.Labels)
+	s.Labels, s.Settings.LastAddrs = maps.Clone(s.Labels), slices.Clone(s.Settings.LastAddrs)
 	if s.Settings.Login != nil {
 		s.Settings.Login = new(*s.Settings.Login)
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"reflect"
 	"strings"
@@ -40,6 +41,10 @@ type Settings struct {
 	Login *Login
 	// Resolver looks up the server's host name, in place of the system's.
 	Resolver *net.Resolver `json:"-"`
+	// LastAddrs are dialled if the host name cannot be looked up. A backend
+	// that knows a server's addresses sets them, to ride out a DNS outage.
+	// Only a Server's own count: they are not inherited.
+	LastAddrs []netip.Addr `json:"-"`
 }
 
 // IsZero reports whether nothing is set.

@@ -52,6 +52,7 @@ type backend struct {
 	scheme   string
 	path     string
 	profile  string
+	targets  targetCache
 }
 
 // source is a name and the kind of record to ask for.

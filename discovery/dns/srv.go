@@ -18,7 +18,8 @@ import (
 // record's priority and weight, in the order of priority, target and port.
 //
 // A target is resolved when it is dialled, and is the name that TLS verifies
-// unless the server's Settings give another.
+// unless the server's Settings give another. Its addresses are also noted about
+// once a minute, so that a client can still fail over while DNS is down.
 func SRV(name string, opts ...Option) discovery.Backend { return newBackend(service(name), opts) }
 
 type service string
@@ -51,6 +52,7 @@ func (s service) lookup(ctx context.Context, b *backend, r *net.Resolver) (answe
 			cmp.Compare(b.Weight, a.Weight),
 		)
 	})
+	var targets []string
 	for _, record := range records {
 		if record.Target == "." {
 			found.warnings = append(found.warnings, fmt.Errorf(`%s has the target ".", which says that the service is not offered`, s))
@@ -63,7 +65,11 @@ func (s service) lookup(ctx context.Context, b *backend, r *net.Resolver) (answe
 			continue
 		}
 		server.Priority, server.Weight = int(record.Priority), int(record.Weight)
-		found.servers = append(found.servers, server)
+		found.servers, targets = append(found.servers, server), append(targets, record.Target)
+	}
+	known := b.targets.lookup(ctx, r, targets)
+	for i, target := range targets {
+		found.servers[i].Settings.LastAddrs = known[target].addrs
 	}
 	return found, nil
 }

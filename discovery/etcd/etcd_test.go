@@ -346,6 +346,6 @@ func TestBurstCostsBoundedReads(t *testing.T) {
 		e.Put("/nats/a", fmt.Sprint("a:", port))
 	}
 	w.until(t, "nats://a:1000")
-	// The first read, 16 at once, and then 40 a second.
-	assert.LessOrEqual(t, reads.Load(), 1+16+int64(time.Since(start)/(25*time.Millisecond)))
+	// The first read, and then about one a second.
+	assert.LessOrEqual(t, reads.Load(), 1+int64(time.Since(start)/(900*time.Millisecond)))
 }

@@ -281,10 +281,11 @@ func TestRecoversFromAnExpiredToken(t *testing.T) {
 		after.fresh("a:2")
 		assert.Empty(t, after.stale)
 
-		// While no new token is to be had, the list is stale.
+		// While no new token is to be had, the list is stale, and misses changes.
 		setPassword("other")
-		put("a:3")
+		put("a:2") // prompts a read
 		err := before.staleWith("a:2")
+		put("a:3")
 		require.ErrorIs(t, err, rpctypes.ErrAuthFailed)
 		assert.NotContains(t, err.Error(), "hunter2")
 		setPassword("hunter2")

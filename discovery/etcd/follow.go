@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,75 +17,89 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// A few changes are each read at once. In a longer burst reads are spaced out,
-// and each takes in all changes since the last.
 const (
-	readBurst   = 16
-	readSpacing = 25 * time.Millisecond
+	// A few changes are each reported at once. In a longer burst reports are
+	// spaced out, and each takes in all changes since the last.
+	reportBurst   = 16
+	reportSpacing = 25 * time.Millisecond
+	// verifyAfter is how soon, at the latest, a read follows a change.
+	verifyAfter = time.Second
 )
 
 // follow reports the list until ctx ends or something fails.
 //
-// Every list comes from a read, and the watch only says when to read. A watch
-// cannot be trusted with more: it stays silent while etcd is out of reach, and
-// skips writes after a restore from backup.
+// The watch's events are applied at once, but only a read is believed: a watch
+// stays silent while etcd is out of reach, and skips writes after a restore
+// from backup. So a read follows soon after a change, and on a timer.
 func (b *backend) follow(ctx context.Context, update func([]discovery.Server)) error {
 	snap, err := b.read(ctx)
 	if err != nil {
 		return err
 	}
 	snap.report(ctx, update)
-	revision := snap.revision
 
 	// Even starting a watch blocks while etcd is down, hence the goroutine.
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	changed, from := make(chan int64, 1), revision+1
+	changes, from := make(chan []*clientv3.Event), snap.revision+1
 	wg.Go(func() {
-		cancel(fmt.Errorf("watch %s: %w", text.Excerpt(b.dir()), b.watch(ctx, from, changed)))
+		cancel(fmt.Errorf("watch %s: %w", text.Excerpt(b.dir()), b.watch(ctx, from, changes)))
 	})
 
-	pace := rate.NewLimiter(rate.Every(readSpacing), readBurst)
-	for b.awaitChange(ctx, changed, revision) && backoff.Sleep(ctx, pace.Reserve().Delay()) {
-		snap, err := b.read(ctx)
-		switch {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case err != nil:
-			return err
-		case snap.revision < revision:
-			return fmt.Errorf("the revision went back from %d to %d, as after a restore from backup", revision, snap.revision)
-		}
-		snap.report(ctx, update)
-		revision = snap.revision
-	}
-	return context.Cause(ctx)
-}
-
-// awaitChange waits for a change after revision, or until it is time to read
-// anyway. It reports false if ctx ends first.
-func (b *backend) awaitChange(ctx context.Context, changed <-chan int64, revision int64) bool {
-	reread := time.NewTimer(b.reread - backoff.Within(b.reread/10))
+	var (
+		pace     = rate.NewLimiter(rate.Every(reportSpacing), reportBurst)
+		report   <-chan time.Time // nil unless a report is due
+		reread   = time.NewTimer(jittered(b.reread))
+		verified = true
+	)
 	defer reread.Stop()
 	for {
 		select {
-		case at := <-changed:
-			if at > revision {
-				return true
+		case events := <-changes:
+			if !snap.apply(events) {
+				continue
 			}
+			if verified {
+				verified = false
+				reread.Reset(jittered(min(verifyAfter, b.reread)))
+			}
+			if int64(len(snap.records)) > b.maxKeys {
+				return b.tooMany(int64(len(snap.records)))
+			}
+			if report == nil {
+				report = time.After(pace.Reserve().Delay())
+			}
+		case <-report:
+			report = nil
+			snap.report(ctx, update)
 		case <-reread.C:
-			return true
+			if snap, err = b.readAfter(ctx, snap.revision); err != nil {
+				return cmp.Or(context.Cause(ctx), err)
+			}
+			snap.report(ctx, update)
+			verified = true
+			reread.Reset(jittered(b.reread))
 		case <-ctx.Done():
-			return false
+			return context.Cause(ctx)
 		}
 	}
 }
 
-// watch keeps the revision of the latest change in changed, which has room for
-// one, and returns why it cannot go on.
-func (b *backend) watch(ctx context.Context, from int64, changed chan int64) error {
+func jittered(d time.Duration) time.Duration { return d - backoff.Within(d/10) }
+
+// readAfter reads a list that must not be older than revision.
+func (b *backend) readAfter(ctx context.Context, revision int64) (snapshot, error) {
+	snap, err := b.read(ctx)
+	if err == nil && snap.revision < revision {
+		err = fmt.Errorf("the revision went back from %d to %d, as after a restore from backup", revision, snap.revision)
+	}
+	return snap, err
+}
+
+// watch sends events to changes, and returns why it cannot go on.
+func (b *backend) watch(ctx context.Context, from int64, changes chan<- []*clientv3.Event) error {
 	// Once a token has expired, the client's own stream refuses every new
 	// watch, and a new Watcher does not. But if the caller has wrapped the
 	// client's Watcher, as etcd's namespace package does, only that one sees
@@ -99,12 +114,9 @@ func (b *backend) watch(ctx context.Context, from int64, changed chan int64) err
 		if err := resp.Err(); err != nil {
 			return err
 		}
-		if n := len(resp.Events); n > 0 {
-			select {
-			case <-changed:
-			default:
-			}
-			changed <- resp.Events[n-1].Kv.ModRevision
+		select {
+		case changes <- resp.Events:
+		case <-ctx.Done():
 		}
 	}
 	return errors.New("the stream was closed")

@@ -6,19 +6,11 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/text"
 )
 
 // pageSize is the most keys that one request fetches.
 const pageSize = 2000
-
-// snapshot is the list as it stood at one revision.
-type snapshot struct {
-	revision int64
-	servers  []discovery.Server
-	skipped  []error
-}
 
 // read fetches the list. It is linearizable, so a member that has lost its
 // quorum fails it rather than answer from the past.
@@ -30,17 +22,13 @@ func (b *backend) read(ctx context.Context) (snapshot, error) {
 			return snapshot{}, fmt.Errorf("read %s: %w", text.Excerpt(b.dir()), err)
 		}
 		if page.Count > b.maxKeys { // Count takes in the pages to come
-			return snapshot{}, fmt.Errorf("%s holds %d keys, over the limit of %d", text.Excerpt(b.dir()), page.Count, b.maxKeys)
+			return snapshot{}, b.tooMany(page.Count)
 		}
 		if snap.revision == 0 {
 			snap.revision = page.Header.Revision
 		}
 		for _, kv := range page.Kvs {
-			if s, err := discovery.ParseRecord(kv.Value); err != nil {
-				snap.skipped = append(snap.skipped, &discovery.RecordError{Place: string(kv.Key), Err: err})
-			} else {
-				snap.servers = append(snap.servers, s)
-			}
+			snap.records = append(snap.records, parse(kv))
 		}
 		if !page.More || len(page.Kvs) == 0 {
 			return snap, nil
@@ -57,9 +45,6 @@ func (b *backend) readPage(ctx context.Context, from string, revision int64) (*c
 		clientv3.WithRange(clientv3.GetPrefixRangeEnd(b.dir())), clientv3.WithLimit(pageSize), clientv3.WithRev(revision))
 }
 
-func (s snapshot) report(ctx context.Context, update func([]discovery.Server)) {
-	for _, err := range s.skipped {
-		discovery.Warn(ctx, err)
-	}
-	update(s.servers)
+func (b *backend) tooMany(keys int64) error {
+	return fmt.Errorf("%s holds %d keys, over the limit of %d", text.Excerpt(b.dir()), keys, b.maxKeys)
 }

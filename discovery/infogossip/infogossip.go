@@ -66,7 +66,7 @@ func (p Policy) Servers(announcer discovery.Server, connectURLs []string) (serve
 		}
 		addr.Scheme = from.Scheme
 		s := discovery.Server{URL: addr.String(), Profile: announcer.Profile, Source: Source, Settings: announcer.Settings}.Clone()
-		s.Settings.TLSName = tlsName(announcer, from, addr)
+		s.Settings.TLSName, s.Settings.LastAddrs = tlsName(announcer, from, addr), nil
 		if p.Filter != nil && !p.Filter(s) {
 			continue
 		}

@@ -70,7 +70,11 @@ func (r *route) resolve(ctx context.Context) ([]string, error) {
 	ctx, cancel := r.dialer.stageContext(ctx)
 	defer cancel()
 	hosts, err := cmp.Or(r.Settings.Resolver, r.dialer.Net.Resolver).LookupHost(ctx, r.addr.Host)
-	switch {
+	switch last := r.Server.Settings.LastAddrs; {
+	case err != nil && len(last) > 0:
+		for _, addr := range last {
+			hosts = append(hosts, addr.String())
+		}
 	case err != nil && r.dialer.Custom != nil:
 		return []string{r.addr.HostPort()}, nil // it may know names that we do not
 	case err != nil:
