@@ -32,6 +32,8 @@ type Attempted struct {
 type Connected struct {
 	Server discovery.Server
 	Reason selector.Reason
+	// Transport is what was negotiated with it.
+	Transport Transport
 	// Attempts and Duration say what it took to find the server.
 	Attempts int
 	Duration time.Duration

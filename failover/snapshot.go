@@ -13,6 +13,8 @@ type Snapshot struct {
 	Connected bool
 	// Current is the server in use or, if there is none, the last one.
 	Current discovery.Server
+	// Transport is what was negotiated with Current, while it is in use.
+	Transport Transport
 	// Candidates holds every known server, in the order in which a round
 	// would offer them.
 	Candidates []selector.Candidate

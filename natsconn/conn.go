@@ -31,6 +31,9 @@ func (c *Conn) Snapshot() failover.Snapshot {
 	snapshot := c.engine.Snapshot()
 	stream, server := c.session.Current()
 	snapshot.Connected, snapshot.Current = stream != nil, server
+	if stream != nil {
+		snapshot.Transport = stream.Link().Transport()
+	}
 	return snapshot
 }
 

@@ -25,6 +25,8 @@ type Dialer struct {
 	Timeout time.Duration
 	// Stagger is the head start of one address of a name over the next.
 	Stagger time.Duration
+	// Leaf says that the links are a leaf node's, not a client's.
+	Leaf bool
 	Network
 }
 

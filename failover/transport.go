@@ -1,0 +1,6 @@
+package failover
+
+// Transport is what a client and a server have negotiated.
+type Transport struct {
+	TLS bool `json:"tls"`
+}
