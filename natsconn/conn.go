@@ -27,15 +27,7 @@ type Conn struct {
 }
 
 // Snapshot returns the current server, all candidates and each backend's state.
-func (c *Conn) Snapshot() failover.Snapshot {
-	snapshot := c.engine.Snapshot()
-	stream, server := c.session.Current()
-	snapshot.Connected, snapshot.Current = stream != nil, server
-	if stream != nil {
-		snapshot.Transport = stream.Link().Transport()
-	}
-	return snapshot
-}
+func (c *Conn) Snapshot() failover.Snapshot { return c.session.Snapshot() }
 
 // Close closes the connection. Unlike [nats.Conn.Close], it does not wait for
 // long on a server that has stopped reading; to be sure that the server has all

@@ -19,14 +19,15 @@ type outcome struct {
 }
 
 // attempt tries one server, and delivers the outcome unless the race is over.
-func (s *Session) attempt(ctx context.Context, server discovery.Server, number int, outcomes chan<- outcome, over <-chan struct{}) {
-	e, start := s.engine, time.Now()
-	l, err := s.logIn(ctx, server)
+func (e *Engine) attempt(ctx context.Context, client Client, server discovery.Server, number int, outcomes chan<- outcome, over <-chan struct{}) {
+	start := time.Now()
+	l, err := e.logIn(ctx, client, server)
 
 	event := failover.Attempted{Number: number, Server: server.Clone(), Stage: failover.StageLogin, Duration: time.Since(start)}
 	switch {
 	case err == nil:
 		e.health.accepted(server.Key())
+	case client.Foreign != nil && client.Foreign(err):
 	case ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)):
 		e.health.failed(server.Key(), err)
 	case !errors.Is(err, failover.ErrAbandoned):
@@ -46,8 +47,7 @@ func (s *Session) attempt(ctx context.Context, server discovery.Server, number i
 	}
 }
 
-func (s *Session) logIn(ctx context.Context, server discovery.Server) (*link.Link, *failover.AttemptError) {
-	e := s.engine
+func (e *Engine) logIn(ctx context.Context, client Client, server discovery.Server) (*link.Link, *failover.AttemptError) {
 	settings, err := settingsFor(&e.cfg, server)
 	if err == nil {
 		err = e.allow(ctx, server)
@@ -57,8 +57,12 @@ func (s *Session) logIn(ctx context.Context, server discovery.Server) (*link.Lin
 	}
 
 	l, failed := e.dialer.Dial(ctx, link.Target{Server: server, Settings: settings})
-	if failed == nil {
-		failed = l.Login(ctx, s.client.Connect)
+	switch {
+	case failed != nil:
+	case client.Login != nil:
+		failed = client.Login(ctx, l)
+	default:
+		failed = l.Login(ctx, client.Connect)
 	}
 	if failed != nil {
 		return nil, failed

@@ -7,6 +7,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -17,12 +18,15 @@ import (
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/wire"
 	"github.com/natscout/natscout/selector"
 )
 
 // Options are what the engine's users set beyond a Config.
 type Options struct {
 	Network link.Network
+	// Leaf says that the sessions are those of leaf nodes.
+	Leaf bool
 	// Backoff, if set, gives the pause after a failed round, counted from 1.
 	Backoff func(round int) time.Duration
 	// Discovered, if set, is called when gossip brings an unknown server,
@@ -62,7 +66,7 @@ func New(cfg failover.Config, opts Options) (*Engine, error) {
 	e := &Engine{
 		cfg:        cfg,
 		opts:       opts,
-		dialer:     link.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Network: opts.Network},
+		dialer:     link.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: opts.Leaf, Network: opts.Network},
 		health:     health{cooldown: cfg.Cooldown, records: map[string]record{}},
 		events:     newEvents(cfg),
 		refreshing: guard.NewGate(),
@@ -124,9 +128,18 @@ type announcement struct {
 	quiet bool // from the first login, so no news
 }
 
-func (e *Engine) announce(a announcement) {
+var errLameDuck = errors.New("the server is in lame duck mode")
+
+// heard acts on an authenticated INFO.
+func (e *Engine) heard(l *link.Link, info wire.Info, quiet bool) {
+	if info.LameDuckMode {
+		e.health.failed(l.Server.Key(), errLameDuck)
+	}
+	a := announcement{from: l.Server, urls: l.Gossip(info), quiet: quiet}
+	a.from.Settings.TLSName = l.Settings.TLSName // which may come from its profile
 	switch policy := e.cfg.Gossip; {
 	case len(a.urls) == 0 || policy.Mode == infogossip.Off:
+	case policy.Rewrite == nil && l.BehindFrontDoor():
 	case policy.Filter == nil && policy.Rewrite == nil:
 		e.applyGossip(a)
 	default:

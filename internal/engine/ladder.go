@@ -52,7 +52,7 @@ func (s *Session) Connect(ctx context.Context, search Search) (*link.Stream, err
 	for n := 1; ; n++ {
 		s.pause(ctx)
 		if ctx.Err() == nil || o.failure == nil {
-			o.rounds++
+			o.rounds, o.retryAt = o.rounds+1, time.Time{}
 			r := s.newRound(search.Failed)
 			if l := r.climb(ctx); l != nil {
 				return s.adopt(l)
@@ -83,7 +83,7 @@ func (s *Session) giveUp(ctx context.Context, search Search) error {
 // changed list or Hurry cuts short, or to slow down a server that accepts
 // logins and then hangs up.
 func (s *Session) pause(ctx context.Context) {
-	e, o := s.engine, s.outage
+	e, o := s.engine, &s.outage
 	if ctx.Err() != nil {
 		return
 	}
@@ -97,9 +97,12 @@ func (s *Session) pause(ctx context.Context) {
 		return
 	}
 
-	delay, _ := guard.Call(ctx, func() (time.Duration, error) { return e.opts.Backoff(o.rounds), nil }, nil)
-	e.events.emit(failover.Escalated{Round: o.rounds, Step: failover.StepBackoff, Delay: delay, Err: o.failure})
-	timer := time.NewTimer(delay)
+	if round := o.rounds; o.retryAt.IsZero() {
+		delay, _ := guard.Call(ctx, func() (time.Duration, error) { return e.opts.Backoff(round), nil }, nil)
+		e.events.emit(failover.Escalated{Round: round, Step: failover.StepBackoff, Delay: delay, Err: o.failure})
+		o.retryAt = time.Now().Add(delay)
+	}
+	timer := time.NewTimer(time.Until(o.retryAt))
 	defer timer.Stop()
 	for view := e.catalog.View(); view.Version == o.version; view = e.catalog.View() {
 		select {

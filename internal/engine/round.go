@@ -108,7 +108,7 @@ func (r *round) run(ctx context.Context) *link.Link {
 			}
 			r.pending = append(r.pending, server)
 			r.session.outage.attempts++
-			go r.session.attempt(ctx, server, r.session.outage.attempts, outcomes, over)
+			go r.session.engine.attempt(ctx, r.session.client, server, r.session.outage.attempts, outcomes, over)
 		case o := <-outcomes:
 			if o.err == nil {
 				return o.link

@@ -12,8 +12,8 @@ import (
 type inbound struct {
 	scanner   wire.Scanner
 	held      []byte // the start of a line whose end has not come yet
-	unscanned bool   // held is left over from the login, and may hold whole lines
-	ready     []byte // scanned, but too much for the caller's buffer
+	unscanned bool   // held may hold whole lines too
+	ready     []byte // scanned, but not in the caller's buffer
 	err       error  // due once ready is empty
 }
 
@@ -29,7 +29,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 			}
 			return n, nil
 		}
-		if in.err != nil {
+		if in.err != nil && !in.unscanned {
 			s.Abort(in.err)
 			return 0, context.Cause(s.ctx)
 		}
@@ -44,7 +44,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 		out := s.sift(s.receive(buf))
 		s.dog.heard()
 		if !inPlace {
-			in.ready = out
+			in.ready = append(out[:len(out):len(out)], in.ready...)
 		} else if len(out) > 0 {
 			return len(out), nil
 		}
@@ -73,26 +73,29 @@ func (s *Stream) receive(buf []byte) []byte {
 }
 
 // sift acts on the lines in buf, and returns its front with what the reader
-// is to see. An unfinished last line is held back.
+// is to see. An unfinished last line is held back. After a line that is
+// rewritten, the new text is made ready and all the rest is held back.
 func (s *Stream) sift(buf []byte) []byte {
 	in := &s.in
 	kept, pos := 0, 0
 	for {
 		n, line := in.scanner.Next(buf[pos:], math.MaxInt)
-		keep := n
+		keep := n + len(line)
 		if line != nil {
-			pass, err := s.onLine(line)
+			instead, err := s.onLine(line)
+			if instead != nil {
+				keep, in.ready = n, instead
+			}
 			if err != nil {
-				in.err, line = err, nil
-			} else if pass {
-				keep += len(line)
+				in.err = err
+				return buf[:kept+copy(buf[kept:], buf[pos:pos+n])]
 			}
 		}
 		if kept < pos {
 			copy(buf[kept:], buf[pos:pos+keep])
 		}
 		kept, pos = kept+keep, pos+n+len(line)
-		if line == nil {
+		if in.unscanned = len(in.ready) > 0; line == nil || in.unscanned {
 			break
 		}
 	}
@@ -100,17 +103,21 @@ func (s *Stream) sift(buf []byte) []byte {
 	if cap(in.held) > 4<<10 {
 		in.held = nil // a long line does not pin its memory
 	}
-	if in.held = append(in.held[:0], buf[pos:]...); len(in.held) > wire.MaxLine && in.err == nil {
+	if in.held = append(in.held[:0], buf[pos:]...); len(in.held) > wire.MaxLine && !in.unscanned && in.err == nil {
 		in.err = wire.ErrLongLine
 	}
 	return buf[:kept]
 }
 
-// onLine reports whether the reader is to see a line that is no message.
-func (s *Stream) onLine(line []byte) (pass bool, err error) {
-	switch op, arg := wire.Parse(line); op {
+// onLine acts on a line that is no message. If the reader is not to see that
+// line, it returns what the reader sees instead, which may be empty.
+func (s *Stream) onLine(line []byte) (instead []byte, err error) {
+	op, arg := wire.Parse(line)
+	switch op {
 	case wire.Pong:
-		return !s.pings.answered(), nil
+		if s.pings.answered() {
+			return []byte{}, nil
+		}
 	case wire.InfoOp:
 		if info, err := wire.ParseInfo(arg); err == nil { // else ignored, as by nats.go
 			s.hooks.Info(info)
@@ -118,12 +125,15 @@ func (s *Stream) onLine(line []byte) (pass bool, err error) {
 	case wire.Err:
 		said := wire.ParseError(arg, s.link.secrets...)
 		if s.hooks.Fatal != nil && s.hooks.Fatal(said) {
-			return false, said
+			return nil, said
 		}
 		if !said.Survivable() {
 			s.parting.Store(&said)
 		}
 	default:
 	}
-	return true, nil
+	if s.hooks.Rewrite != nil {
+		return s.hooks.Rewrite(op, arg), nil
+	}
+	return nil, nil
 }

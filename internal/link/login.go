@@ -3,50 +3,85 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/wire"
 )
 
-// Login sends the client's CONNECT with the link's credentials and waits for
-// the server to accept it. A link that fails to log in is closed.
-func (l *Link) Login(ctx context.Context, client wire.Client) *failover.AttemptError {
+// Hello writes the CONNECT for one server.
+type Hello interface {
+	Connect(info wire.Info, tlsRequired bool, creds wire.Credentials) ([]byte, error)
+}
+
+// Login sends a CONNECT with the link's credentials and waits for the server to
+// accept it. A link that fails to log in is closed.
+func (l *Link) Login(ctx context.Context, hello Hello) *failover.AttemptError {
 	return l.step(ctx, failover.StageLogin, func(ctx context.Context) error {
 		nonce := l.info.Nonce
 		creds, err := guard.Call(ctx, func() (wire.Credentials, error) { return credentials(ctx, l.Target, nonce) }, nil)
 		if err != nil {
 			return err
 		}
-		l.secrets = []string{creds.Password, creds.Token, creds.JWT, creds.Signature}
-		connect, err := client.Connect(l.info, l.tlsRequired, creds)
-		if err != nil {
-			return err
-		}
-
-		// The first PONG accepts the login. A server follows it with an
-		// authenticated INFO, so the second PING shows that this has come.
-		start := time.Now()
-		_, sendErr := l.conn.Write(append(connect, wire.PingLine+wire.PingLine...))
-		if err := l.awaitPongs(2); err != nil {
-			return err // even after sendErr: a server says why before it hangs up
-		}
-		l.rtt = time.Since(start)
-		return sendErr
+		return l.logIn(hello, creds)
 	})
 }
 
-func (l *Link) awaitPongs(n int) error {
-	for n > 0 {
+// LoginAs is [Link.Login] with somebody else's credentials. It fails on a link
+// with a client certificate, since that would vouch for them.
+func (l *Link) LoginAs(ctx context.Context, hello Hello, creds wire.Credentials) *failover.AttemptError {
+	return l.step(ctx, failover.StageLogin, func(context.Context) error {
+		if l.tlsConn != nil && (len(l.tls.Certificates) > 0 || l.tls.GetClientCertificate != nil) {
+			return fmt.Errorf("%w: the client certificate is lent only against the relay's token", nats.ErrAuthorization)
+		}
+		return l.logIn(hello, creds)
+	})
+}
+
+// Refuse closes a link that is not going to log in.
+func (l *Link) Refuse(cause error) *failover.AttemptError {
+	_ = l.Close()
+	return l.fail(failover.StageLogin, cause)
+}
+
+func (l *Link) logIn(hello Hello, creds wire.Credentials) error {
+	l.info.Accepted = false // a greeting cannot accept what has not been sent
+	l.secrets = []string{creds.Password, creds.Token, creds.JWT, creds.Signature}
+	connect, err := hello.Connect(l.info, l.tlsRequired, creds)
+	if err != nil {
+		return err
+	}
+	// A hub accepts a leaf with an INFO. A server accepts a client with a PONG
+	// and follows that with an authenticated INFO, which has come once a second
+	// PING is answered.
+	pings := 2
+	if l.dialer.Leaf {
+		pings = 0
+	}
+	start := time.Now()
+	_, sendErr := l.conn.Write(append(connect, strings.Repeat(wire.PingLine, pings)...))
+	if err := l.awaitAcceptance(pings); err != nil {
+		return err // even after sendErr: a server says why before it hangs up
+	}
+	l.rtt = time.Since(start)
+	return sendErr
+}
+
+func (l *Link) awaitAcceptance(pongs int) error {
+	for pongs > 0 || l.dialer.Leaf && !l.info.Accepted {
 		op, arg, err := l.readLine()
 		if err != nil {
 			return err
 		}
 		switch op {
 		case wire.Pong:
-			n--
+			pongs--
 		case wire.Ping:
 			_, err = io.WriteString(l.conn, wire.PongLine)
 		case wire.InfoOp:

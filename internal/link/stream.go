@@ -19,6 +19,9 @@ type Hooks struct {
 	Info func(wire.Info)
 	// Fatal reports whether an -ERR should end the stream unseen by its reader.
 	Fatal func(wire.ServerError) bool
+	// Rewrite, if set, may give the reader other bytes in place of a line that
+	// is no message. It returns nil to leave the line as it is.
+	Rewrite func(op wire.Op, arg []byte) []byte
 	// End is called once, with the cause, or with nil after Close.
 	End func(error)
 }
@@ -57,6 +60,9 @@ func (l *Link) Stream(deadAfter time.Duration, hooks Hooks) *Stream {
 
 // Link returns the link under the stream.
 func (s *Stream) Link() *Link { return s.link }
+
+// Context ends with the stream, and has the stream's error as its cause.
+func (s *Stream) Context() context.Context { return s.ctx }
 
 // Close ends the stream. It first waits, up to [Linger], for the answers to
 // PINGs that have data behind them: a PONG that meets a closed socket resets

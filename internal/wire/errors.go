@@ -62,3 +62,6 @@ var natsErrors = map[string]error{
 func (e ServerError) Survivable() bool {
 	return e.HasPrefix(nats.PERMISSIONS_ERR) || e.HasPrefix(nats.MAX_SUBSCRIPTIONS_ERR)
 }
+
+// Line returns the error as a protocol line.
+func (e ServerError) Line() []byte { return []byte("-ERR '" + text.Escape(string(e)) + "'\r\n") }

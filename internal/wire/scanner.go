@@ -30,10 +30,12 @@ const (
 	OK
 	Err
 	InfoOp
+	Connect
 )
 
 var ops = [...][]byte{
-	Ping: []byte("PING"), Pong: []byte("PONG"), OK: []byte("+OK"), Err: []byte("-ERR"), InfoOp: []byte("INFO"),
+	Ping: []byte("PING"), Pong: []byte("PONG"), OK: []byte("+OK"), Err: []byte("-ERR"),
+	InfoOp: []byte("INFO"), Connect: []byte("CONNECT"),
 }
 
 // Parse splits a line into its operation and its arguments.

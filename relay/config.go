@@ -1,0 +1,84 @@
+package relay
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/text"
+)
+
+// Config describes a relay. The zero value of every field is its default.
+type Config struct {
+	// Upstream says where the servers come from and how to reach them.
+	Upstream failover.Config
+	// Listen is the local address. The default is a free port on 127.0.0.1,
+	// and an empty host means 127.0.0.1 too. Any but a loopback address needs
+	// a Token. The local side is not encrypted.
+	Listen string
+	// Leaf says that leaf nodes connect, not clients. Upstream then lists the
+	// hubs' leaf node or WebSocket ports.
+	Leaf bool
+
+	// Token is what a local side must show, as its token, password or lone
+	// user name, to borrow the logins and client certificates in Upstream.
+	// Without a Token, nothing is lent.
+	Token string `json:"-"`
+	// PassLogin admits a local side that does not show the Token, and sends
+	// its own login to whichever server is chosen.
+	PassLogin bool
+
+	// MaxConns caps the local connections. The default is 1,024.
+	MaxConns int
+	// HandshakeTimeout is how long a local connection may take to get an
+	// upstream, its own login included. The default is 10s.
+	HandshakeTimeout time.Duration
+}
+
+// Format prints the Config without its secrets, whatever the verb.
+func (c Config) Format(f fmt.State, _ rune) {
+	fmt.Fprintf(f, "relay.Config{Listen:%q Leaf:%t Token:%t PassLogin:%t}", c.Listen, c.Leaf, c.Token != "", c.PassLogin)
+}
+
+// prepared checks c, and returns it with its defaults.
+func (c Config) prepared() (Config, error) {
+	host, port, err := net.SplitHostPort(cmp.Or(c.Listen, ":0"))
+	if err != nil {
+		return c, fmt.Errorf(`Config.Listen "%s" is not a host and a port`, text.Excerpt(c.Listen)) //nolint:staticcheck // a field's name
+	}
+	if host == "" || strings.EqualFold(host, "localhost") {
+		host = "127.0.0.1"
+	}
+	c.Listen = net.JoinHostPort(host, port)
+	ip, err := netip.ParseAddr(host)
+
+	switch {
+	case c.Token == "" && (err != nil || !ip.IsLoopback()):
+		return c, fmt.Errorf(`listening on "%s", which is not loopback, needs Config.Token`, text.Excerpt(c.Listen))
+	case c.Token == "" && hasLogin(c.Upstream):
+		return c, errors.New("lending the login in Config.Upstream needs Config.Token")
+	case c.MaxConns < 0:
+		return c, errors.New("Config.MaxConns is negative")
+	case c.HandshakeTimeout < 0:
+		return c, errors.New("Config.HandshakeTimeout is negative")
+	case c.Upstream.GiveUpAfter != 0:
+		return c, errors.New("Config.Upstream.GiveUpAfter does not apply to a relay: the local side decides when to give up")
+	}
+	c.MaxConns = cmp.Or(c.MaxConns, 1024)
+	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, 10*time.Second)
+	return c, nil
+}
+
+func hasLogin(cfg failover.Config) bool {
+	for _, profile := range cfg.Profiles {
+		if !anonymous(profile.Login) {
+			return true
+		}
+	}
+	return !anonymous(cfg.Defaults.Login)
+}

@@ -1,0 +1,99 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/natscout/natscout/internal/engine"
+	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/wire"
+)
+
+const (
+	minBuffer = 4 << 10
+	maxBuffer = 64 << 10
+)
+
+// conn is one local connection.
+type conn struct {
+	relay   *Relay
+	local   net.Conn
+	session *engine.Session
+}
+
+func (c *conn) serve() {
+	h := newHandshake(c)
+	upstream, err := h.run()
+	if err != nil {
+		if refusal, ok := errors.AsType[wire.ServerError](err); ok {
+			_ = c.local.SetDeadline(time.Now().Add(link.Linger))
+			_, _ = c.local.Write(refusal.Line())
+			c.closeWrite()
+			_, _ = io.Copy(io.Discard, c.local) // unread bytes would reset the connection
+		}
+		return
+	}
+	c.relay.connected(c)
+	c.pipe(upstream, h.unread)
+}
+
+// pipe copies both ways until either side is done. Each direction waits for its
+// writes, so a slow side slows the other down and nothing piles up here.
+func (c *conn) pipe(upstream *link.Stream, unread []byte) {
+	defer context.AfterFunc(c.relay.accepting, c.closeWrite)()
+	defer context.AfterFunc(c.relay.serving, func() {
+		_ = c.local.Close()
+		_ = upstream.Close()
+	})()
+	// A local side that has stopped reading must not outlast its upstream.
+	defer context.AfterFunc(upstream.Context(), func() { _ = c.local.SetDeadline(time.Now().Add(link.Linger)) })()
+
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() {
+		copyAll(c.local, upstream)
+		c.closeWrite()
+		copyAll(io.Discard, upstream) // its PONGs still have to be read
+	})
+	if _, err := upstream.Write(unread); err == nil {
+		copyAll(upstream, c.local)
+	}
+	_ = upstream.Close()
+}
+
+// closeWrite tells the local side that no more is coming.
+func (c *conn) closeWrite() {
+	if tcp, ok := c.local.(*net.TCPConn); ok {
+		_ = tcp.CloseWrite()
+	}
+}
+
+// copyAll copies until either side fails. Its buffer follows the traffic, so
+// that a quiet connection holds little memory.
+func copyAll(dst io.Writer, src io.Reader) {
+	buf := make([]byte, minBuffer)
+	for small := 0; ; {
+		n, err := src.Read(buf)
+		if n > 0 {
+			if _, err := dst.Write(buf[:n]); err != nil {
+				return
+			}
+		}
+		if err != nil {
+			return
+		}
+		if small++; n >= minBuffer {
+			small = 0
+		}
+		switch {
+		case n > len(buf)/2 && len(buf) < maxBuffer:
+			buf, small = make([]byte, 2*len(buf)), 0
+		case small > 16 && len(buf) > minBuffer:
+			buf = make([]byte, minBuffer)
+		}
+	}
+}

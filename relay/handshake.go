@@ -1,0 +1,181 @@
+package relay
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/engine"
+	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/wire"
+)
+
+// maxConnect is the length of the longest CONNECT line from a local side.
+const maxConnect = 64 << 10
+
+const (
+	errRefused  = wire.ServerError("Authorization Violation")
+	errProtocol = wire.ServerError("Invalid Client Protocol")
+)
+
+// handshake gets an upstream for a local connection.
+//
+// The local side speaks only once it has an INFO, so it is shown that of the
+// first server to greet. Its CONNECT then serves for every server in the race,
+// unless it is bound to that INFO: by a signed nonce, or by being a leaf node's,
+// which learns its hub's identity from it and must never have two links.
+type handshake struct {
+	*conn
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	show  sync.Once
+	shown *link.Link
+
+	heard  chan struct{} // closed once hello and unread are set
+	hello  hello
+	unread []byte // what the local side sent after its CONNECT
+
+	view view
+}
+
+func newHandshake(c *conn) *handshake {
+	return &handshake{conn: c, heard: make(chan struct{}), view: view{cfg: &c.relay.cfg, addr: c.local.LocalAddr()}}
+}
+
+// run returns a logged-in upstream. A [wire.ServerError] in its error is for the
+// local side to see.
+func (h *handshake) run() (*link.Stream, error) {
+	ctx, cancel := context.WithTimeout(h.relay.accepting, h.relay.cfg.HandshakeTimeout)
+	defer cancel()
+	h.ctx, h.cancel = context.WithCancelCause(ctx)
+	defer h.cancel(nil)
+
+	// Reading from the start also notices a local side that gives up.
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		if err := h.readConnect(); err != nil {
+			h.cancel(err)
+		}
+	})
+	h.session.Serve(engine.Client{Login: h.login, Foreign: h.foreign, Rewrite: h.view.rewrite})
+	upstream, err := h.search()
+	if err != nil {
+		_ = h.local.SetDeadline(time.Now())
+		reading.Wait()
+		return nil, err
+	}
+	reading.Wait()
+
+	_ = h.local.SetWriteDeadline(time.Now().Add(h.relay.cfg.HandshakeTimeout))
+	info, _ := upstream.Link().Info()
+	if _, err := h.local.Write(h.view.welcome(info, h.hello)); err != nil {
+		_ = upstream.Close()
+		return nil, err
+	}
+	_ = h.local.SetWriteDeadline(time.Time{})
+	return upstream, nil
+}
+
+// search waits for a server to come up, but gives the local side a refusal as
+// soon as a whole round has ended with one.
+func (h *handshake) search() (*link.Stream, error) {
+	for {
+		upstream, err := h.session.Connect(h.ctx, engine.Search{Rounds: 1})
+		if err == nil {
+			return upstream, nil
+		}
+		if h.ctx.Err() != nil {
+			return nil, context.Cause(h.ctx)
+		}
+		if refusal := refusalIn(err); refusal != "" && h.hasHeard() {
+			return nil, refusal
+		}
+	}
+}
+
+// refusalIn returns what a server has said against a login, if any has.
+func refusalIn(err error) wire.ServerError {
+	if refusal, ok := errors.AsType[wire.ServerError](err); ok {
+		return refusal
+	}
+	if errors.Is(err, nats.ErrAuthorization) {
+		return errRefused
+	}
+	return ""
+}
+
+func (h *handshake) hasHeard() bool {
+	select {
+	case <-h.heard:
+		return true
+	default:
+		return false
+	}
+}
+
+func (h *handshake) readConnect() error {
+	r := bufio.NewReader(io.LimitReader(h.local, maxConnect))
+	line, err := r.ReadBytes('\n')
+	switch {
+	case len(line) >= maxConnect:
+		return wire.ServerError("Maximum Control Line Exceeded")
+	case err != nil:
+		return fmt.Errorf("the local side left: %w", err)
+	}
+	if h.hello, err = parseHello(line, &h.relay.cfg); err != nil {
+		return err
+	}
+	h.unread, _ = r.Peek(r.Buffered())
+	close(h.heard)
+	return nil
+}
+
+// login is the last step of each racing attempt.
+func (h *handshake) login(ctx context.Context, l *link.Link) *failover.AttemptError {
+	h.show.Do(func() {
+		h.shown = l
+		info, _ := l.Info()
+		// A failure to write shows as a failure to read.
+		_, _ = h.local.Write(h.view.greeting(info))
+	})
+	select {
+	case <-h.heard:
+	case <-ctx.Done():
+		return l.Refuse(context.Cause(ctx))
+	}
+	if h.hello.bound && l != h.shown {
+		<-ctx.Done() // which the outcome of the shown link brings about
+		return l.Refuse(context.Cause(ctx))
+	}
+
+	var err *failover.AttemptError
+	if h.hello.borrows {
+		err = l.Login(ctx, h.hello)
+	} else {
+		err = l.LoginAs(ctx, h.hello, h.hello.own)
+	}
+	if err != nil && h.hello.bound {
+		// The local side has to start over. The cause is a new error, or this
+		// attempt would pass for abandoned and its server would be shown again.
+		if refusal := refusalIn(err); refusal != "" {
+			h.cancel(fmt.Errorf("the login was bound to one server: %w", refusal))
+		} else {
+			h.cancel(errors.New("the login was bound to a server that failed"))
+		}
+	}
+	return err
+}
+
+// foreign keeps one local side's bad password from cooling a server down for
+// all. A bound login is the exception: only a cooldown moves it on.
+func (h *handshake) foreign(err *failover.AttemptError) bool {
+	return h.hasHeard() && !h.hello.borrows && !h.hello.bound && errors.Is(err, nats.ErrAuthorization)
+}

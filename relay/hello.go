@@ -1,0 +1,87 @@
+package relay
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/natscout/natscout/internal/wire"
+)
+
+// object is a JSON object whose unknown fields are kept as they are.
+type object map[string]json.RawMessage
+
+// drop removes fields in any letter case, since that is how Go reads them.
+func (o object) drop(names ...string) {
+	maps.DeleteFunc(o, func(key string, _ json.RawMessage) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(key, name) })
+	})
+}
+
+// line returns o as the argument of op. Marshalling compacts the values, so no
+// line end in one can start a line of its own.
+func (o object) line(op string) []byte {
+	arg, _ := json.Marshal(o) // every value has been through the parser
+	return fmt.Appendf(nil, "%s %s\r\n", op, arg)
+}
+
+// hello is a local side's CONNECT.
+type hello struct {
+	options object           // all but the login
+	own     wire.Credentials // to pass through
+	borrows bool             // it showed the token
+	bound   bool             // it holds only for the INFO that the local side saw
+
+	verbose, takesInfo bool
+}
+
+func parseHello(line []byte, cfg *Config) (hello, error) {
+	var (
+		h     hello
+		known struct {
+			wire.Credentials
+			Verbose  *bool `json:"verbose"`
+			Protocol int   `json:"protocol"`
+		}
+	)
+	op, arg := wire.Parse(line)
+	if op != wire.Connect || json.Unmarshal(arg, &h.options) != nil || json.Unmarshal(arg, &known) != nil || h.options == nil {
+		return hello{}, errProtocol
+	}
+	h.options.drop("jwt", "nkey", "sig", "user", "pass", "auth_token", "proxy_sig", "tls_required", "compress_mode")
+	h.verbose, h.takesInfo = known.Verbose == nil || *known.Verbose, known.Protocol >= 1
+
+	switch shown := known.Credentials; {
+	case cfg.Token != "" && (same(shown.Token, cfg.Token) || same(shown.Password, cfg.Token) || same(shown.User, cfg.Token)):
+		h.borrows = true
+	case cfg.PassLogin:
+		h.own = shown
+	case cfg.Token != "":
+		return hello{}, errRefused
+	}
+	h.bound = cfg.Leaf || h.own.Signature != ""
+	return h, nil
+}
+
+// same compares secrets in constant time.
+func same(a, b string) bool {
+	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
+	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
+}
+
+// Connect implements link.Hello.
+func (h hello) Connect(_ wire.Info, _ bool, creds wire.Credentials) ([]byte, error) {
+	login, err := json.Marshal(creds)
+	if err != nil {
+		return nil, err
+	}
+	options := maps.Clone(h.options)
+	if err := json.Unmarshal(login, &options); err != nil {
+		return nil, err
+	}
+	return options.line("CONNECT"), nil
+}
