@@ -15,7 +15,7 @@ import (
 
 const (
 	minBuffer = 4 << 10
-	maxBuffer = 64 << 10
+	maxBuffer = 32 << 10
 )
 
 // conn is one local connection.
