@@ -48,12 +48,19 @@ type Server struct {
 // it is TCP or WebSocket, and its path. TLS and credentials are no part of it.
 func (s Server) Key() string { return address.Key(s.URL) }
 
-// Clone returns a copy of s that shares no labels and no Login with it.
-// A TLS configuration is shared, since it must not change once in use.
+// Clone returns a copy of s that shares only callbacks, the resolver and TLS
+// configurations with it, which must not change once in use.
 func (s Server) Clone() Server {
 	s.Labels, s.Settings.LastAddrs = maps.Clone(s.Labels), slices.Clone(s.Settings.LastAddrs)
 	if s.Settings.Login != nil {
 		s.Settings.Login = new(*s.Settings.Login)
+	}
+	if ws := s.Settings.WebSocket; ws != nil {
+		s.Settings.WebSocket = new(*ws)
+		s.Settings.WebSocket.Header = ws.Header.Clone()
+	}
+	if s.Settings.Proxy != nil {
+		s.Settings.Proxy = new(*s.Settings.Proxy)
 	}
 	return s
 }

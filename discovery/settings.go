@@ -19,8 +19,8 @@ import (
 //
 // The base for an attempt is the profile that the server names, else
 // Config.Defaults. Each group that the Server sets itself replaces the base's
-// group whole; the groups are TLS (TLS, GetTLS and TLSFirst) and Login.
-// TLSFirst alone keeps the base's certificates.
+// group whole; the groups are TLS (TLS, GetTLS and TLSFirst), Login, WebSocket and
+// Proxy. TLSFirst alone keeps the base's certificates.
 //
 // Callbacks may run concurrently, since attempts race.
 type Settings struct {
@@ -39,6 +39,10 @@ type Settings struct {
 	TLSName string
 	// Login holds the credentials. &Login{} means anonymous.
 	Login *Login
+	// WebSocket applies if the URL is ws or wss. &WebSocket{} means the defaults.
+	WebSocket *WebSocket
+	// Proxy is an HTTP proxy to go through. &Proxy{} means none.
+	Proxy *Proxy
 	// Resolver looks up the server's host name, in place of the system's.
 	Resolver *net.Resolver `json:"-"`
 	// LastAddrs are dialled if the host name cannot be looked up. A backend
@@ -50,8 +54,7 @@ type Settings struct {
 // IsZero reports whether nothing is set.
 func (s Settings) IsZero() bool { return reflect.ValueOf(s).IsZero() }
 
-// String says what kind of TLS and of login s asks for. It shows no key and no
-// credential.
+// String says what s asks for. It shows no key, credential or header.
 func (s Settings) String() string {
 	var parts []string
 	switch {
@@ -62,6 +65,12 @@ func (s Settings) String() string {
 	}
 	if s.Login != nil {
 		parts = append(parts, s.Login.String())
+	}
+	if s.WebSocket != nil {
+		parts = append(parts, s.WebSocket.String())
+	}
+	if s.Proxy != nil {
+		parts = append(parts, s.Proxy.String())
 	}
 	return "settings(" + strings.Join(parts, ", ") + ")"
 }

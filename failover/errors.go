@@ -3,6 +3,7 @@ package failover
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -25,12 +26,15 @@ var (
 // Stage is a step of an attempt.
 type Stage string
 
-// The stages of an attempt. TLS comes before or after INFO, if at all.
+// The stages of an attempt. TLS comes before or after INFO, if at all, and
+// ahead of an upgrade.
 const (
-	StageSettings Stage = "settings" // Allow, the profile, and loading certificates
+	StageSettings Stage = "settings" // Allow, the profile, and loading certificates and headers
 	StageDNS      Stage = "dns"
 	StageTCP      Stage = "tcp"
+	StageProxy    Stage = "proxy" // reaching an HTTP proxy and its tunnel, in place of DNS and TCP
 	StageTLS      Stage = "tls"
+	StageUpgrade  Stage = "upgrade" // from HTTP to WebSocket
 	StageInfo     Stage = "info"
 	StageLogin    Stage = "login"
 )
@@ -48,6 +52,16 @@ func (e *AttemptError) Error() string {
 
 // Unwrap returns the cause.
 func (e *AttemptError) Unwrap() error { return e.Err }
+
+// StatusError is the HTTP status with which a proxy refused a tunnel, or a
+// server or its front door refused a WebSocket.
+type StatusError struct {
+	Code int
+}
+
+func (e *StatusError) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("refused with HTTP %d %s", e.Code, http.StatusText(e.Code)))
+}
 
 // ConnectError reports that no server accepted the connection. For
 // [errors.Is] and [errors.As] it is [nats.ErrNoServers] and every error in it.

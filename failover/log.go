@@ -65,8 +65,8 @@ func (e Attempted) describe() record {
 }
 
 func (e Connected) describe() record {
-	return info("connected", server(e.Server), source(e.Server.Source), slog.String("reason", string(e.Reason)),
-		slog.Int("attempts", e.Attempts), slog.Duration("duration", e.Duration))
+	return info("connected", server(e.Server), source(e.Server.Source), slog.String("transport", e.Transport.String()),
+		slog.String("reason", string(e.Reason)), slog.Int("attempts", e.Attempts), slog.Duration("duration", e.Duration))
 }
 
 func (e Disconnected) describe() record {

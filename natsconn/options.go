@@ -56,24 +56,18 @@ func adoptOptions(cfg *Config, o nats.Options) error {
 	if err := adoptLogin(&cfg.Defaults, o); err != nil {
 		return err
 	}
+	if err := adoptWebSocket(&cfg.Defaults, o); err != nil {
+		return err
+	}
 	return adoptServers(cfg, o)
 }
 
 // refuseOptions names an option that cannot be honoured.
 func refuseOptions(cfg Config, o nats.Options) error {
-	unsupported := func(option, instead string) error {
-		return fmt.Errorf("nats.%s: %w: %s", option, errors.ErrUnsupported, instead)
-	}
 	ownBackoff := cfg.MinBackoff != 0 || cfg.MaxBackoff != 0
 	switch {
 	case o.ReconnectToServerCB != nil:
-		return unsupported("ReconnectToServer", "use Config.Selector")
-	case o.Compression:
-		return unsupported("Compression", "it needs WebSocket")
-	case o.ProxyPath != "":
-		return unsupported("ProxyPath", "it needs WebSocket")
-	case o.WebSocketConnectionHeaders != nil || o.WebSocketConnectionHeadersHandler != nil:
-		return unsupported("WebSocketConnectionHeaders", "it needs WebSocket")
+		return fmt.Errorf("nats.ReconnectToServer: %w: use Config.Selector", errors.ErrUnsupported)
 	case o.Timeout < 0:
 		return fmt.Errorf("nats.Timeout: %w", nats.ErrBadTimeout)
 	case o.Timeout != 0 && cfg.Timeout != 0 && o.Timeout != cfg.Timeout:
@@ -160,6 +154,7 @@ func withoutAdopted(o nats.Options) nats.Options {
 	o.Secure, o.TLSHandshakeFirst, o.TLSConfig, o.TLSCertCB, o.RootCAsCB = false, false, nil, nil, nil
 	o.User, o.Password, o.Token, o.Nkey = "", "", "", ""
 	o.UserInfo, o.TokenHandler, o.UserJWT, o.SignatureCB = nil, nil, nil, nil
+	o.Compression, o.ProxyPath, o.WebSocketConnectionHeaders, o.WebSocketConnectionHeadersHandler = false, "", nil, nil
 	o.ReconnectWait, o.ReconnectJitter, o.ReconnectJitterTLS = 0, 0, 0
 	return o
 }

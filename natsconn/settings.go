@@ -1,8 +1,10 @@
 package natsconn
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
+	"net/http"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -92,6 +94,30 @@ func optionLogin(o nats.Options) *discovery.Login {
 	}}
 }
 
+// adoptWebSocket adds nats.go's WebSocket options to the settings.
+func adoptWebSocket(s *discovery.Settings, o nats.Options) error {
+	headers := len(o.WebSocketConnectionHeaders) > 0 || o.WebSocketConnectionHeadersHandler != nil
+	if !headers && !o.Compression && o.ProxyPath == "" {
+		return nil
+	}
+	ws := *cmp.Or(s.WebSocket, &discovery.WebSocket{})
+	switch {
+	case headers && (len(ws.Header) > 0 || ws.GetHeader != nil):
+		return conflict("a nats WebSocket header option", "Defaults.WebSocket.Header or GetHeader")
+	case o.ProxyPath != "" && ws.Path != "":
+		return conflict("nats.ProxyPath", "Defaults.WebSocket.Path")
+	case o.WebSocketConnectionHeadersHandler != nil:
+		ws.GetHeader = func(context.Context, discovery.Server) (http.Header, error) {
+			return o.WebSocketConnectionHeadersHandler()
+		}
+	case headers:
+		ws.Header = o.WebSocketConnectionHeaders.Clone()
+	}
+	ws.Compression, ws.Path = ws.Compression || o.Compression, cmp.Or(ws.Path, o.ProxyPath)
+	s.WebSocket = &ws
+	return nil
+}
+
 // adoptServers turns nats.go's URLs into a last backend.
 func adoptServers(cfg *Config, o nats.Options) error {
 	urls, err := address.Split(strings.Join(append([]string{o.Url}, o.Servers...), ","))
@@ -127,8 +153,10 @@ func urlServer(url string, o nats.Options) (discovery.Server, error) {
 	if own.Token != "" && o.TokenHandler != nil {
 		return discovery.Server{}, nats.ErrTokenAlreadySet
 	}
-	if url = addr.String(); addr.Bare {
-		url = addr.HostPort() // so that a tls:// URL beside it still secures it
+	if addr.Bare {
+		url = url[strings.LastIndexByte(url, '@')+1:] // the URLs beside it give it a scheme
+	} else {
+		url = addr.String()
 	}
 	return discovery.Server{URL: url, Settings: discovery.Settings{Login: optionLogin(nats.Options{
 		User: own.User, Password: own.Password, Token: own.Token,

@@ -5,11 +5,16 @@
 // connection feeds its own list through the [Policy] in its Config. Every
 // authenticated INFO that has a list replaces the last one, and the list
 // outlives the connection that brought it.
+//
+// A WebSocket server that does not announce the address by which it was reached
+// is taken to be behind a reverse proxy. Its gossip would lead around that, and
+// is ignored unless the Policy has a Rewrite.
 package infogossip
 
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/address"
@@ -44,9 +49,10 @@ type Policy struct {
 }
 
 // Servers turns the connect_urls that announcer sent into servers. They
-// inherit its scheme, profile and Settings, and nothing else; one that is
-// announced by IP address is verified under the announcer's name. An entry that
-// is more than a host and a port is skipped, with a [discovery.RecordError].
+// inherit its scheme, path, query, profile and Settings, and nothing else; one
+// that is announced by IP address is verified under the announcer's name. An
+// entry that is more than a host and a port is skipped, with a
+// [discovery.RecordError].
 func (p Policy) Servers(announcer discovery.Server, connectURLs []string) (servers []discovery.Server, skipped []error) {
 	if p.Mode == Off {
 		return nil, nil
@@ -60,11 +66,14 @@ func (p Policy) Servers(announcer discovery.Server, connectURLs []string) (serve
 		if err == nil && (!addr.Bare || addr.User != nil) {
 			err = errors.New("gossip may name only a host and a port")
 		}
+		if err == nil { // again, since the default port goes by the scheme
+			addr, err = address.Parse(from.Scheme + "://" + strings.TrimSpace(hostPort))
+		}
 		if err != nil {
 			skipped = append(skipped, &discovery.RecordError{Place: fmt.Sprintf("connect_urls[%d]", i), Err: err})
 			continue
 		}
-		addr.Scheme = from.Scheme
+		addr.Path, addr.Query = from.Path, from.Query
 		s := discovery.Server{URL: addr.String(), Profile: announcer.Profile, Source: Source, Settings: announcer.Settings}.Clone()
 		s.Settings.TLSName, s.Settings.LastAddrs = tlsName(announcer, from, addr), nil
 		if p.Filter != nil && !p.Filter(s) {

@@ -29,7 +29,8 @@ func New(urls ...string) discovery.Backend {
 }
 
 // Servers returns a backend that lists servers, which may carry their own
-// Settings. If one URL requires TLS, so does every bare address in the list.
+// Settings. If one URL requires TLS, so does every bare address in the list,
+// and if all URLs with a scheme are ws or wss, bare addresses are WebSocket too.
 // A malformed URL fails the first connect with [discovery.ErrMisconfigured].
 func Servers(servers ...discovery.Server) discovery.Backend {
 	addrs := make([]address.Address, len(servers))
@@ -39,16 +40,29 @@ func Servers(servers ...discovery.Server) discovery.Backend {
 			return &list{err: fmt.Errorf("entry %d: %w", i+1, err)}
 		}
 	}
-	secure := slices.ContainsFunc(addrs, address.Address.Secure)
+	scheme := bareScheme(addrs)
 
 	l := &list{servers: make([]discovery.Server, len(servers))}
 	for i, s := range servers {
-		if secure && addrs[i].Bare {
-			s.URL = "tls://" + strings.TrimSpace(s.URL)
+		if scheme != address.NATS && addrs[i].Bare {
+			s.URL = scheme + "://" + strings.TrimSpace(s.URL)
 		}
 		l.servers[i] = s.Clone()
 	}
 	return l
+}
+
+// bareScheme returns the scheme that bare addresses take from the URLs beside them.
+func bareScheme(addrs []address.Address) string {
+	bare := address.Address{Scheme: address.NATS}
+	tcp := func(a address.Address) bool { return !a.Bare && !a.WebSocket() }
+	if slices.ContainsFunc(addrs, address.Address.WebSocket) && !slices.ContainsFunc(addrs, tcp) {
+		bare.Scheme = address.WS
+	}
+	if slices.ContainsFunc(addrs, address.Address.Secure) {
+		bare = bare.Secured()
+	}
+	return bare.Scheme
 }
 
 type list struct {

@@ -17,7 +17,10 @@ func TestNew(t *testing.T) {
 		"commas and blanks":    {[]string{" a:1 , ,nats://b,", "c"}, []string{"a:1", "nats://b", "c"}},
 		"credentials stay":     {[]string{"nats://u:p@a"}, []string{"nats://u:p@a"}},
 		"TLS spreads to bare":  {[]string{"u:p@a", "tls://b", "nats://c"}, []string{"tls://u:p@a", "tls://b", "nats://c"}},
-		"wss requires TLS too": {[]string{"a,wss://b"}, []string{"tls://a", "wss://b"}},
+		"wss requires TLS too": {[]string{"a,wss://b,nats://c"}, []string{"tls://a", "wss://b", "nats://c"}},
+		"all ws":               {[]string{"ws://a,b:8080"}, []string{"ws://a", "ws://b:8080"}},
+		"all wss":              {[]string{"a,wss://b"}, []string{"wss://a", "wss://b"}},
+		"ws beside nats":       {[]string{"ws://a,nats://b,c"}, []string{"ws://a", "nats://b", "c"}},
 	} {
 		var got []string
 		updates := 0

@@ -3,6 +3,7 @@ package catalog
 import (
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/address"
@@ -23,7 +24,7 @@ const (
 	Ranks           // the number of ranks
 )
 
-// Entry is a valid server in canonical form. Its labels and Login are shared,
+// Entry is a valid server in canonical form. Its labels and settings are shared,
 // so users get clones.
 type Entry struct {
 	discovery.Server
@@ -86,7 +87,23 @@ func (e Entry) Same(o Entry) bool {
 	return e.URL == o.URL && e.Name == o.Name && e.Zone == o.Zone && e.Priority == o.Priority &&
 		e.Weight == o.Weight && e.Draining == o.Draining && e.Profile == o.Profile &&
 		maps.Equal(e.Labels, o.Labels) && e.secure == o.secure &&
-		a.TLSFirst == b.TLSFirst && a.TLSName == b.TLSName && sameLogin(a.Login, b.Login)
+		a.TLSFirst == b.TLSFirst && a.TLSName == b.TLSName && sameLogin(a.Login, b.Login) &&
+		sameWebSocket(a.WebSocket, b.WebSocket) && sameProxy(a.Proxy, b.Proxy)
+}
+
+func sameWebSocket(a, b *discovery.WebSocket) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Compression == b.Compression && a.NoMasking == b.NoMasking && a.Path == b.Path &&
+		maps.EqualFunc(a.Header, b.Header, slices.Equal)
+}
+
+func sameProxy(a, b *discovery.Proxy) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.URL == b.URL && a.User == b.User && a.Password == b.Password
 }
 
 func sameLogin(a, b *discovery.Login) bool {

@@ -94,6 +94,8 @@ func settingsFor(cfg *failover.Config, s discovery.Server) (discovery.Settings, 
 	base.TLSFirst = base.TLSFirst || own.TLSFirst
 	base.TLSName = cmp.Or(own.TLSName, base.TLSName)
 	base.Login = cmp.Or(own.Login, base.Login)
+	base.WebSocket = cmp.Or(own.WebSocket, base.WebSocket)
+	base.Proxy = cmp.Or(own.Proxy, base.Proxy)
 	base.Resolver = cmp.Or(own.Resolver, base.Resolver)
 	return base, link.CheckSettings(base)
 }

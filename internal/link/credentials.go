@@ -29,6 +29,14 @@ func CheckSettings(s discovery.Settings) error {
 			return fmt.Errorf("Login: %w", err)
 		}
 	}
+	if s.WebSocket != nil {
+		if err := checkWebSocket(*s.WebSocket); err != nil {
+			return fmt.Errorf("WebSocket: %w", err)
+		}
+	}
+	if _, err := parseProxy(s.Proxy); err != nil {
+		return fmt.Errorf("Proxy: %w", err) //nolint:staticcheck // a field's name
+	}
 	return nil
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"time"
@@ -42,17 +41,21 @@ type Network struct {
 }
 
 // Dial connects to t and reads its greeting, with TLS if either side asks for
-// it. A host name is resolved anew, and its addresses race.
+// it. A host name is resolved anew, and its addresses race, unless there
+// is a proxy to leave that to.
 func (d *Dialer) Dial(ctx context.Context, t Target) (*Link, *failover.AttemptError) {
 	r := &route{Target: t, dialer: d}
 	var err error
 	if r.addr, err = address.Parse(t.Server.URL); err != nil {
 		return nil, r.fail(failover.StageSettings, err)
 	}
-	if r.addr.WebSocket() {
-		return nil, r.fail(failover.StageSettings, fmt.Errorf("WebSocket: %w", errors.ErrUnsupported))
+	if r.proxy, err = parseProxy(t.Settings.Proxy); err != nil {
+		return nil, r.fail(failover.StageSettings, err)
 	}
 	if err := r.prepareTLS(ctx); err != nil {
+		return nil, r.fail(failover.StageSettings, err)
+	}
+	if err := r.prepareUpgrade(ctx); err != nil {
 		return nil, r.fail(failover.StageSettings, err)
 	}
 	endpoints, err := r.resolve(ctx)
@@ -66,7 +69,7 @@ func (d *Dialer) Dial(ctx context.Context, t Target) (*Link, *failover.AttemptEr
 }
 
 func (r *route) resolve(ctx context.Context) ([]string, error) {
-	if r.dialer.NoLookup && r.Settings.Resolver == nil || r.addr.IsIP() {
+	if r.proxy != nil || r.dialer.NoLookup && r.Settings.Resolver == nil || r.addr.IsIP() {
 		return []string{r.addr.HostPort()}, nil
 	}
 	ctx, cancel := r.dialer.stageContext(ctx)
@@ -143,11 +146,20 @@ func (r *route) race(ctx context.Context, endpoints []string) (*Link, *failover.
 
 // open dials one endpoint and reads its greeting.
 func (r *route) open(ctx context.Context, endpoint string) (*Link, *failover.AttemptError) {
-	socket, err := r.dialer.socket(ctx, endpoint)
+	hop, stage := endpoint, failover.StageTCP
+	if r.proxy != nil {
+		hop, stage = r.proxy.hostPort, failover.StageProxy
+	}
+	socket, err := r.dialer.socket(ctx, hop)
 	if err != nil {
-		return nil, r.fail(failover.StageTCP, err)
+		return nil, r.fail(stage, err)
 	}
 	l := &Link{route: r, endpoint: endpoint, socket: socket, conn: socket}
+	if r.proxy != nil {
+		if err := l.step(ctx, failover.StageProxy, l.tunnel); err != nil {
+			return nil, err
+		}
+	}
 	if err := l.greet(ctx); err != nil {
 		return nil, err
 	}

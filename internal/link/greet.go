@@ -15,18 +15,25 @@ import (
 	"github.com/natscout/natscout/internal/wire"
 )
 
-// greet takes a fresh socket through INFO and TLS, in the order that applies.
+// greet takes a fresh socket through TLS, the upgrade and INFO, as far as and in
+// the order that they apply.
 func (l *Link) greet(ctx context.Context) *failover.AttemptError {
-	useTLS := !l.dialer.NoTLS
-	if useTLS && l.Settings.TLSFirst {
+	useTLS, overHTTP := !l.dialer.NoTLS, l.addr.WebSocket()
+	if useTLS && (l.Settings.TLSFirst || overHTTP && l.tlsRequired) {
 		if err := l.step(ctx, failover.StageTLS, l.startTLS); err != nil {
+			return err
+		}
+	}
+	if overHTTP {
+		if err := l.step(ctx, failover.StageUpgrade, l.startWebSocket); err != nil {
 			return err
 		}
 	}
 	if err := l.step(ctx, failover.StageInfo, l.readGreeting); err != nil {
 		return err
 	}
-	if useTLS && l.tlsConn == nil && (l.tlsRequired || l.info.TLSRequired) {
+	// Inside a WebSocket, what INFO says of TLS is about another hop or port.
+	if useTLS && !overHTTP && l.tlsConn == nil && (l.tlsRequired || l.info.TLSRequired) {
 		return l.step(ctx, failover.StageTLS, l.upgradeToTLS)
 	}
 	l.authenticated = true
@@ -52,6 +59,7 @@ func (l *Link) readGreeting(context.Context) error {
 		return wire.ParseError(arg)
 	}
 	l.info, err = wire.ParseInfo(arg)
+	l.heedLimits(l.info)
 	return err
 }
 

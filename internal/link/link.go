@@ -12,12 +12,14 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/websocket"
 	"github.com/natscout/natscout/internal/wire"
 )
 
@@ -34,6 +36,8 @@ type route struct {
 	addr        address.Address
 	tls         *tls.Config
 	tlsRequired bool
+	proxy       *proxy // nil for none
+	request     websocket.Request
 }
 
 func (r *route) fail(stage failover.Stage, err error) *failover.AttemptError {
@@ -43,11 +47,13 @@ func (r *route) fail(stage failover.Stage, err error) *failover.AttemptError {
 // Link is a connection that a server has greeted.
 type Link struct {
 	*route
-	endpoint string   // the address that was dialled
+	endpoint string   // the address that was dialled, or asked of the proxy
 	socket   net.Conn // closing it ends all I/O at once
 	conn     net.Conn // socket, or what is layered on it
 	tlsConn  *tls.Conn
-	unread   []byte // read from conn, not yet consumed
+	ws       *websocket.Conn
+	direct   atomic.Bool // the server has announced the address that was used
+	unread   []byte      // read from conn, not yet consumed
 
 	info          wire.Info
 	authenticated bool // info did not come in the clear ahead of TLS
@@ -71,12 +77,23 @@ func (l *Link) TLS() (tls.ConnectionState, bool) {
 	return l.tlsConn.ConnectionState(), true
 }
 
-// Close ends the link, with a TLS goodbye if that can be sent at once.
+// Close ends the link, with a WebSocket or TLS goodbye if that can be sent at once.
 func (l *Link) Close() error {
 	if l.conn != l.socket {
 		defer time.AfterFunc(100*time.Millisecond, l.abort).Stop()
 	}
 	return l.conn.Close()
+}
+
+// CloseWrite tells the server that nothing more will be sent, with a WebSocket
+// close frame, a TLS close_notify or a TCP half-close. Reading goes on until the
+// server ends its side. If a custom dialer's connection has no way to say so,
+// the error is [errors.ErrUnsupported].
+func (l *Link) CloseWrite() error {
+	if conn, ok := l.conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }
 
 func (l *Link) abort() { _ = l.socket.Close() }
@@ -111,7 +128,7 @@ func (l *Link) step(ctx context.Context, stage failover.Stage, f func(context.Co
 		return nil
 	}
 	l.abort()
-	if isTLSAlert(err) {
+	if isTLSAlert(err) && stage != failover.StageProxy {
 		// Under TLS 1.3, a refused client certificate shows on the next read.
 		stage, err = failover.StageTLS, tlsError(err)
 	}

@@ -1,24 +1,54 @@
 package link
 
 import (
+	"slices"
+
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/wire"
 )
 
 // Transport returns what the link has negotiated.
-func (l *Link) Transport() failover.Transport { return failover.Transport{TLS: l.tlsConn != nil} }
-
-// Gossip returns the addresses in info that are of the link's own kind.
-func (l *Link) Gossip(info wire.Info) []string {
-	switch {
-	case !l.dialer.Leaf:
-		return info.ConnectURLs
-	case l.addr.WebSocket():
-		return info.LeafWSURLs
+func (l *Link) Transport() failover.Transport {
+	t := failover.Transport{TLS: l.tlsConn != nil, Proxy: l.proxy != nil}
+	if l.ws != nil {
+		t.WebSocket, t.Compression, t.NoMasking = true, l.ws.Compressed(), !l.ws.Masked()
 	}
-	return info.LeafURLs
+	return t
+}
+
+// heedLimits keeps what the link sends within the limits in info, which a
+// server lowers once it knows the account. It is safe for concurrent use.
+func (l *Link) heedLimits(info wire.Info) {
+	if l.ws != nil {
+		l.ws.LimitChunks(info.MaxPayload)
+	}
+}
+
+// Gossip returns the addresses in info that are of the link's own kind. It is
+// to be given each authenticated INFO, from any goroutine: it also notes the
+// server's limits, and whether the link's own address is among those announced.
+func (l *Link) Gossip(info wire.Info) []string {
+	l.heedLimits(info)
+	urls := info.ConnectURLs
+	switch {
+	case l.dialer.Leaf && l.addr.WebSocket():
+		urls = info.LeafWSURLs
+	case l.dialer.Leaf:
+		urls = info.LeafURLs
+	}
+	if l.BehindFrontDoor() && slices.ContainsFunc(urls, l.isOwn) {
+		l.direct.Store(true)
+	}
+	return urls
+}
+
+func (l *Link) isOwn(hostPort string) bool {
+	addr, err := address.Parse(l.addr.Scheme + "://" + hostPort)
+	return err == nil && (addr.HostPort() == l.endpoint || addr.HostPort() == l.addr.HostPort())
 }
 
 // BehindFrontDoor reports whether the link may have come through a reverse
-// proxy, which the addresses that its server announces would lead around.
-func (l *Link) BehindFrontDoor() bool { return l.addr.WebSocket() }
+// proxy, which the addresses that its server announces would lead around. That
+// holds for a WebSocket until [Link.Gossip] has seen the address that it used.
+func (l *Link) BehindFrontDoor() bool { return l.addr.WebSocket() && !l.direct.Load() }
