@@ -1,0 +1,189 @@
+// Package leaf runs an embedded nats-server as a leaf node whose hubs come from
+// discovery.
+//
+// nats-server has no hook for dialling, so each [Remote] becomes one fixed
+// remote on loopback: a private [relay.Relay], which chooses a hub for every
+// attempt and reaches it over TCP, TLS or WebSocket with that hub's own login.
+package leaf
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/natscout/natscout/failover"
+)
+
+// flushTimeout is how long a stopped server's last messages may take to leave
+// the relays.
+const flushTimeout = 2 * time.Second
+
+var errShutDown = errors.New("leaf: the node is shut down")
+
+// Node is a leaf node: an unforked nats-server, and a relay for each [Remote].
+// The relays end with the server, however that is stopped.
+type Node struct {
+	*server.Server
+
+	remotes    []*remote
+	configFile string
+	logFile    func() error // closes the log file that the Options name
+	startup    *startup
+	start      func() error
+	done       chan struct{}
+}
+
+// Start is [New] followed by [Node.Start].
+func Start(opts *server.Options, remotes ...Remote) (*Node, error) {
+	n, err := New(opts, remotes...)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.Start(); err != nil {
+		return nil, err
+	}
+	return n, nil
+}
+
+// New prepares a node, so that its logger can be set before [Node.Start].
+// It waits for the backends as a first connect does, and goes on watching them:
+// call [Node.Shutdown] even if the node never starts.
+//
+// opts is not changed, and nil means the defaults. Native remotes in it work
+// beside the given ones. The server logs as opts says, and handles no signals.
+// If opts has no native remote and no LeafNode.ReconnectInterval, that is 10ms.
+func New(opts *server.Options, remotes ...Remote) (*Node, error) {
+	if len(remotes) == 0 {
+		return nil, errors.New("leaf: no Remote given")
+	}
+	n := &Node{startup: newStartup(), done: make(chan struct{})}
+	if err := n.build(opts, remotes); err != nil {
+		n.release()
+		return nil, fmt.Errorf("leaf: %w", err)
+	}
+	n.start = sync.OnceValue(n.run)
+	go func() {
+		defer close(n.done)
+		n.Server.WaitForShutdown()
+		n.release()
+	}()
+	return n, nil
+}
+
+func (n *Node) build(opts *server.Options, remotes []Remote) error {
+	for i, r := range remotes {
+		opened, err := r.open()
+		if err != nil {
+			return fmt.Errorf("remote %d: %w", i+1, err)
+		}
+		n.remotes = append(n.remotes, opened)
+	}
+	if opts != nil {
+		n.configFile = opts.ConfigFile
+	}
+	opts, err := serverOptions(opts, n.remotes)
+	if err != nil {
+		return err
+	}
+	log, err := newLogger(opts)
+	if err != nil {
+		return err
+	}
+	if opts.LogFile != "" && !opts.NoLog {
+		n.logFile = closer(log)
+	}
+	if n.Server, err = server.NewServer(opts); err != nil {
+		return err
+	}
+	n.SetLoggerV2(log, opts.Debug, opts.Trace, opts.TraceVerbose)
+	return nil
+}
+
+// release ends all that the node owns besides its server.
+func (n *Node) release() {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	for _, r := range n.remotes {
+		_ = r.relay.Shutdown(ctx) // it cuts what has not ended by then
+	}
+	if n.logFile != nil {
+		_ = n.logFile() // a later logger may have closed it
+	}
+}
+
+// Start starts the server and returns when it accepts clients. It does not
+// wait for a hub: a leaf node serves its own clients while it has none. If the
+// server cannot start, the node is shut down and the error says why.
+func (n *Node) Start() error { return n.start() }
+
+func (n *Node) run() error {
+	select {
+	case <-n.done:
+		return errShutDown
+	default:
+	}
+	n.Server.Start()
+	defer n.startup.over.Store(true)
+	for ready := false; !ready; {
+		// Given a longer wait, ReadyForConnections polls only every 25 ms.
+		ready = n.ReadyForConnections(time.Millisecond)
+		select {
+		case reason := <-n.startup.failed:
+			n.Shutdown()
+			return fmt.Errorf("leaf: the server did not start: %s", reason)
+		case <-n.done:
+			return errShutDown
+		default:
+		}
+	}
+	return nil
+}
+
+// Snapshots returns the state of each [Remote], in the order given.
+func (n *Node) Snapshots() []failover.Snapshot {
+	snapshots := make([]failover.Snapshot, len(n.remotes))
+	for i, r := range n.remotes {
+		snapshots[i] = r.relay.Snapshot()
+	}
+	return snapshots
+}
+
+// Reload reads the configuration file from which the Options came again, and
+// applies it as [Node.ReloadOptions] does.
+func (n *Node) Reload() error {
+	if n.configFile == "" {
+		return errors.New("leaf: the Options did not come from a file")
+	}
+	opts, err := server.ProcessConfigFile(n.configFile)
+	if err != nil {
+		return fmt.Errorf("leaf: %w", err)
+	}
+	return n.ReloadOptions(opts)
+}
+
+// ReloadOptions applies what nats-server can change while it runs. Each
+// [Remote] keeps its link, and opts is not changed.
+func (n *Node) ReloadOptions(opts *server.Options) error {
+	opts, err := serverOptions(opts, n.remotes)
+	if err == nil {
+		err = n.Server.ReloadOptions(opts)
+	}
+	if err != nil {
+		return fmt.Errorf("leaf: %w", err)
+	}
+	return nil
+}
+
+// Shutdown stops the server and then the relays, and waits for both. It may be
+// called again, and from any goroutine but that of a Config's OnEvent.
+func (n *Node) Shutdown() {
+	n.Server.Shutdown()
+	n.WaitForShutdown()
+}
+
+// WaitForShutdown waits until the server and the relays have stopped.
+func (n *Node) WaitForShutdown() { <-n.done }

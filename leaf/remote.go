@@ -1,0 +1,78 @@
+package leaf
+
+import (
+	"crypto/rand"
+	"errors"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/relay"
+)
+
+// firstInfoTimeout outlasts the relay's search for a hub, so that it is the
+// relay that ends an attempt.
+const firstInfoTimeout = time.Minute
+
+// Remote links one local account to one hub at a time. The zero value of every
+// field is its default, and those besides Upstream mean what they do in
+// [server.RemoteLeafOpts].
+type Remote struct {
+	// Upstream says where the hubs come from and how to reach each: its
+	// transport, TLS, login and proxy. A hub's URL names its leaf node or
+	// WebSocket port; 7422 is not assumed. GiveUpAfter is refused.
+	Upstream failover.Config
+	// LocalAccount is the account to link. The default is the global account.
+	LocalAccount string
+
+	// Hub makes this server the hub of the link, though it is the one to dial.
+	Hub bool
+	// DenyImports and DenyExports are subjects that do not cross the link,
+	// inwards and outwards.
+	DenyImports, DenyExports []string
+	// LocalIsolation keeps the interest of this server's other leaf links from
+	// this one, and RequestIsolation asks the hub to do the same with its own.
+	LocalIsolation, RequestIsolation bool
+}
+
+// remote is a Remote with its relay.
+type remote struct {
+	Remote
+	relay *relay.Relay
+	token string
+}
+
+func (r Remote) open() (*remote, error) {
+	if r.Upstream.GiveUpAfter != 0 {
+		return nil, errors.New("Upstream.GiveUpAfter does not apply: a leaf node never gives up")
+	}
+	r.DenyImports, r.DenyExports = slices.Clone(r.DenyImports), slices.Clone(r.DenyExports)
+	token := rand.Text()
+	rl, err := relay.Listen(relay.Config{Upstream: r.Upstream, Leaf: true, Token: token})
+	if err != nil {
+		return nil, err
+	}
+	return &remote{Remote: r, relay: rl, token: token}, nil
+}
+
+// native returns the remote as nats-server sees it.
+func (r *remote) native() *server.RemoteLeafOpts {
+	return &server.RemoteLeafOpts{
+		// nats-server hides a URL's password when it prints one, but not its user.
+		URLs:             []*url.URL{{Scheme: "nats", Host: r.relay.Addr().String(), User: url.UserPassword("natscout", r.token)}},
+		LocalAccount:     r.LocalAccount,
+		Hub:              r.Hub,
+		DenyImports:      slices.Clone(r.DenyImports),
+		DenyExports:      slices.Clone(r.DenyExports),
+		LocalIsolation:   r.LocalIsolation,
+		RequestIsolation: r.RequestIsolation,
+
+		FirstInfoTimeout: firstInfoTimeout,
+		// The relay follows the protocol, which S2 would hide from it.
+		Compression:             server.CompressionOpts{Mode: server.CompressionOff},
+		IgnoreDiscoveredServers: true,
+	}
+}
