@@ -61,7 +61,7 @@ func freeAddr(t *testing.T) string {
 
 // serve runs a program that takes a configuration file after -c, and waits
 // until it listens on addrs.
-func serve(t *testing.T, name, config string, addrs ...string) *program.Process {
+func serve(t *testing.T, name, config string, addrs ...string) {
 	t.Helper()
 	dir := t.TempDir()
 	file := filepath.Join(dir, "config")
@@ -80,7 +80,6 @@ func serve(t *testing.T, name, config string, addrs ...string) *program.Process 
 			return err == nil && conn.Close() == nil
 		}, "%s does not listen on %s", name, addr)
 	}
-	return p
 }
 
 func connect(t *testing.T, url string, opts ...nats.Option) *nats.Conn {

@@ -41,7 +41,7 @@ func TestStockLeafThroughTheRelay(t *testing.T) {
 	addr := freeAddr(t)
 	serve(t, stockServer, fmt.Sprintf(`
 		listen: %q
-		leafnodes { remotes: [{url: "nats://local-token@%s"}] }`, addr, r.Addr()), addr)
+		leafnodes { remotes: [{url: "nats://leaf:local-token@%s"}] }`, addr, r.Addr()), addr)
 
 	local := connectToStock(t, addr)
 	for _, hub := range hubs {
