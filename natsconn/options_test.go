@@ -27,8 +27,9 @@ func TestEveryOptionIsClassified(t *testing.T) {
 			Secure TLSConfig TLSCertCB TLSHandshakeFirst RootCAsCB
 			UserJWT Nkey SignatureCB User Password UserInfo Token TokenHandler IgnoreAuthErrorAbort
 			MaxReconnect ReconnectWait CustomReconnectDelayCB ReconnectJitter ReconnectJitterTLS ReconnectErrCB
-			Timeout Dialer AllowMultipathTCP CustomDialer SkipHostLookup`
-		refused = `ReconnectToServerCB Compression ProxyPath WebSocketConnectionHeaders WebSocketConnectionHeadersHandler`
+			Timeout Dialer AllowMultipathTCP CustomDialer SkipHostLookup
+			Compression ProxyPath WebSocketConnectionHeaders WebSocketConnectionHeadersHandler`
+		refused = `ReconnectToServerCB`
 		passed  = `NoEcho Name Verbose Pedantic AllowReconnect RetryOnFailedConnect
 			DrainTimeout FlusherTimeout ReconnectOnFlusherError PingInterval MaxPingsOut
 			ClosedCB DisconnectedCB DisconnectedErrCB ConnectedCB ReconnectedCB AsyncErrorCB LameDuckModeHandler
@@ -48,8 +49,6 @@ func TestEveryOptionIsClassified(t *testing.T) {
 				f.SetBool(!f.Bool())
 			case reflect.String:
 				f.SetString("x")
-			case reflect.Map:
-				f.Set(reflect.MakeMap(f.Type()))
 			case reflect.Func:
 				f.Set(reflect.MakeFunc(f.Type(), func([]reflect.Value) []reflect.Value { return nil }))
 			default:
@@ -62,7 +61,7 @@ func TestEveryOptionIsClassified(t *testing.T) {
 	for name := range strings.FieldsSeq(refused) {
 		err := failure(t, cfg, set(name))
 		require.ErrorIs(t, err, errors.ErrUnsupported, name)
-		require.ErrorContains(t, err, "nats."+strings.TrimSuffix(strings.TrimSuffix(name, "CB"), "Handler"))
+		require.ErrorContains(t, err, "nats."+strings.TrimSuffix(name, "CB"))
 	}
 	want, opts := nats.GetDefaultOptions(), []nats.Option{}
 	for name := range strings.FieldsSeq(passed) {

@@ -1,0 +1,82 @@
+package link_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/wire"
+)
+
+func dialURL(t *testing.T, d link.Dialer, url string, s discovery.Settings) *link.Link {
+	t.Helper()
+	d.Timeout = testbed.Patience
+	l, failed := d.Dial(t.Context(), link.Target{Server: discovery.Server{URL: url}, Settings: s})
+	require.Nil(t, failed)
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+func TestLeafPath(t *testing.T) {
+	paths := make(chan string, 1)
+	door := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { paths <- r.RequestURI }))
+	defer door.Close()
+	d := link.Dialer{Timeout: testbed.Patience, Leaf: true}
+	for path, want := range map[string]string{
+		"": "/leafnode", "/": "/leafnode", "/leafnode": "/leafnode", "/a/leafnode/": "/a/leafnode",
+		"/a%2Fb?k=1": "/a%2Fb/leafnode?k=1", "/myleafnode": "/myleafnode/leafnode",
+	} {
+		_, failed := d.Dial(t.Context(), link.Target{Server: discovery.Server{URL: "ws://" + door.Listener.Addr().String() + path}})
+		require.NotNil(t, failed)
+		assert.Equal(t, want, testbed.Receive(t, paths))
+	}
+}
+
+func TestBehindFrontDoor(t *testing.T) {
+	s := testbed.StartServer(t, testbed.WebSocket(t), testbed.LeafPort(t))
+	assert.False(t, dialURL(t, link.Dialer{}, s.URL(), discovery.Settings{}).BehindFrontDoor())
+
+	_, port, _ := net.SplitHostPort(s.WebSocketHostPort())
+	for _, own := range []string{s.WebSocketHostPort(), "LocalHost:" + port} {
+		l := dialURL(t, link.Dialer{Leaf: true}, "ws://localhost:"+port, discovery.Settings{})
+		l.Gossip(wire.Info{LeafWSURLs: []string{"127.0.0.1:1"}, LeafURLs: []string{own}})
+		assert.True(t, l.BehindFrontDoor())
+		l.Gossip(wire.Info{LeafWSURLs: []string{own}})
+		l.Gossip(wire.Info{})
+		assert.False(t, l.BehindFrontDoor())
+	}
+}
+
+func TestCloseWriteLeavesReadingOpen(t *testing.T) {
+	ca := testbed.NewCA(t)
+	plain, secure := testbed.StartServer(t, testbed.WebSocket(t)), testbed.StartServer(t, testbed.TLS(ca.ServerConfig("127.0.0.1")))
+	for url, settings := range map[string]discovery.Settings{
+		plain.URL(): {}, plain.WebSocketURL(): {}, secure.URL(): {TLS: ca.ClientConfig()},
+	} {
+		l := dialURL(t, link.Dialer{}, url, settings)
+		require.Nil(t, l.Login(t.Context(), wire.Client{}))
+		stream := l.Stream(2*testbed.Patience, link.Hooks{Info: func(wire.Info) {}, End: func(error) {}})
+		_, err := io.WriteString(stream, "SUB a 1\r\nPUB a 4\r\nlast\r\n")
+		require.NoError(t, err)
+		require.NoError(t, l.CloseWrite())
+		got, err := io.ReadAll(stream)
+		require.NoError(t, err, url)
+		assert.Contains(t, string(got), "MSG a 1 4\r\nlast\r\n", url)
+	}
+
+	opaque := link.Network{Custom: func(_ context.Context, hostPort string) (net.Conn, error) {
+		conn, err := net.Dial("tcp", hostPort)
+		return struct{ net.Conn }{conn}, err
+	}}
+	require.ErrorIs(t, dialURL(t, link.Dialer{Network: opaque}, plain.URL(), discovery.Settings{}).CloseWrite(), errors.ErrUnsupported)
+}
