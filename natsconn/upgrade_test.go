@@ -196,7 +196,8 @@ func TestHTTPSProxy(t *testing.T) {
 	cert := ca.ServerConfig("127.0.0.1")
 	terminator := testbed.StartPeer(t, func(conn net.Conn) {
 		back, err := net.Dial("tcp", proxy.HostPort())
-		if !assert.NoError(t, err) {
+		if err != nil {
+			t.Error(err)
 			return
 		}
 		front, done := tls.Server(conn, cert), make(chan struct{})

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"testing"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/websocket"
 )
 
 func webSocket(w discovery.WebSocket) discovery.Settings { return discovery.Settings{WebSocket: &w} }
@@ -37,7 +39,7 @@ func onTheWire(t *testing.T, p *testbed.Proxy) (req *http.Request, frames []ws.H
 	req, err := http.ReadRequest(in)
 	require.NoError(t, err)
 	for {
-		f, err := ws.ReadFrame(in)
+		f, err := ws.ReadFrame(in) //nolint:staticcheck // the frames are our own
 		if err != nil {
 			return req, frames
 		}
@@ -168,4 +170,19 @@ func TestWebSocketKeepsToTheAccountsMaxPayload(t *testing.T) {
 	c := connectURL(t, s.WebSocketURL(), nats.UserInfo("u", "p"), nats.Compression(true))
 	require.EqualValues(t, 512, c.MaxPayload())
 	burst(t, c.Conn, assorted(t, 512)...)
+}
+
+func TestFragmentedGreetingThenOversizeFrame(t *testing.T) {
+	t.Parallel()
+	peer := testbed.StartPeer(t, func(conn net.Conn) {
+		// The client's error shows any failure here.
+		_, _ = ws.Upgrade(conn)
+		_ = ws.WriteFrame(conn, ws.NewFrame(ws.OpBinary, false, []byte("IN")))
+		_ = ws.WriteFrame(conn, ws.NewPingFrame(nil))
+		_ = ws.WriteFrame(conn, ws.NewFrame(ws.OpContinuation, true, []byte("FO {}\r\n")))
+		_ = ws.WriteHeader(conn, ws.Header{Fin: true, OpCode: ws.OpBinary, Length: 1 << 40})
+	})
+	err := failure(t, inOrder(at("ws://"+peer.HostPort())))
+	requireStage(t, failover.StageLogin, err)
+	require.ErrorIs(t, err, websocket.ErrTooLarge)
 }

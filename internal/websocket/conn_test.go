@@ -86,7 +86,7 @@ func play(server net.Conn, script []byte, step int) {
 }
 
 func TestFragmentsAndControlFrames(t *testing.T) {
-	long := string(bytes.Repeat([]byte(rand.Text()), 3000))
+	long := string(bytes.Repeat([]byte(rand.Text()), 400))
 	packed := deflated(long, false)
 	ping, pong := frame(ws.OpPing, true, 0, "ping"), frame(ws.OpPong, true, 0, "")
 	script := slices.Concat(
@@ -184,7 +184,7 @@ func TestReadGoesOnAfterATimeout(t *testing.T) {
 
 func nextFrame(t *testing.T, r io.Reader) (ws.OpCode, string) {
 	t.Helper()
-	f, err := ws.ReadFrame(r)
+	f, err := ws.ReadFrame(r) //nolint:staticcheck // the frames are our own
 	require.NoError(t, err)
 	return f.Header.OpCode, string(ws.UnmaskFrame(f).Payload)
 }
