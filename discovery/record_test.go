@@ -75,7 +75,7 @@ func TestStoredRecordsKeepTheirMeaning(t *testing.T) {
 		`[2001:db8::1]:4222`:                           {URL: "nats://[2001:db8::1]:4222"},
 		`tls://10.0.0.1`:                               {URL: "tls://10.0.0.1:4222"},
 		`ws://edge.example.com`:                        {URL: "ws://edge.example.com:80"},
-		`wss://edge.example.com/nats/`:                 {URL: "wss://edge.example.com:443/nats"},
+		`wss://edge.example.com/nats/`:                 {URL: "wss://edge.example.com:443/nats/"},
 		`{"url":"nats://10.0.0.1:4222"}`:               {URL: "nats://10.0.0.1:4222"},
 		`{"url":"10.0.0.1","zone":null,"labels":null}`: {URL: "nats://10.0.0.1:4222"},
 		fullRecord:                                     fullServer,

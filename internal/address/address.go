@@ -33,7 +33,7 @@ type Address struct {
 	Bare   bool   // no scheme was written
 	Host   string // lower case, without brackets
 	Port   string
-	Path   string // escaped, without a final slash; WebSocket only
+	Path   string // escaped; WebSocket only
 	Query  string // escaped; WebSocket only
 	User   *url.Userinfo
 }
@@ -143,7 +143,10 @@ func (a *Address) setPath(tail string) error {
 	if err != nil || strings.ContainsAny(tail, "# ") {
 		return errors.New("special characters in its path and query must be percent-encoded")
 	}
-	a.Path, a.Query = strings.TrimRight(u.EscapedPath(), "/"), u.RawQuery
+	a.Path, a.Query = u.EscapedPath(), u.RawQuery
+	if strings.Trim(a.Path, "/") == "" {
+		a.Path = ""
+	}
 	return nil
 }
 
@@ -184,7 +187,7 @@ func (a Address) String() string {
 // Key returns what identifies the endpoint, whether it is used with TLS or not.
 func (a Address) Key() string {
 	if a.WebSocket() {
-		return "ws://" + a.HostPort() + a.Path
+		return "ws://" + a.HostPort() + strings.TrimRight(a.Path, "/")
 	}
 	return a.HostPort()
 }

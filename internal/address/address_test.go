@@ -22,7 +22,7 @@ var wellFormed = []struct{ raw, url, key, user string }{
 	{"[::ffff:10.0.0.1]:1", "nats://10.0.0.1:1", "10.0.0.1:1", ""},
 	{"[fe80::1%25eth0]:1", "nats://[fe80::1%25eth0]:1", "[fe80::1%eth0]:1", ""},
 	{"ws://a", "ws://a:80", "ws://a:80", ""},
-	{"wss://a/P%20q/?x=1", "wss://a:443/P%20q?x=1", "ws://a:443/P%20q", ""},
+	{"wss://a/P%20q/?x=1", "wss://a:443/P%20q/?x=1", "ws://a:443/P%20q", ""},
 }
 
 func TestParse(t *testing.T) {
