@@ -14,7 +14,8 @@
 //	go test ./bench -run '^$' -bench ServerDies -benchtime 101x
 //	go test ./bench -run '^$' -bench AllReplaced -benchtime 15x
 //	go test ./bench -run '^$' -bench SilentServers -benchtime 9x
-//	go test ./bench -run '^$' -bench Throughput -benchtime 101x
+//	go test ./bench -run '^$' -bench 'Throughput|WebSocket' -benchtime 101x
+//	go test ./bench -run '^$' -bench LeafFailover -benchtime 3x
 //	go test ./bench -run '^$' -bench 'Registry(Change|Size)' -benchtime 25x
 //	go test ./bench -run '^$' -bench 'Registry(Burst|Shared)' -benchtime 1x
 //

@@ -56,7 +56,7 @@ func TestReadsInstances(t *testing.T) {
 	assert.Equal(t, []discovery.Server{
 		{URL: "nats://127.0.0.1:4223"},
 		{URL: "nats://[::1]:4222"},
-		{URL: "wss://localhost:8443/Edge", Name: "N1", Zone: "B", Priority: -2, Weight: 9, Draining: true, Profile: "hub", Labels: meta{"Rack": "R7"}},
+		{URL: "wss://localhost:8443/Edge/", Name: "N1", Zone: "B", Priority: -2, Weight: 9, Draining: true, Profile: "hub", Labels: meta{"Rack": "R7"}},
 	}, l.servers)
 }
 
