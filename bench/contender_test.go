@@ -21,8 +21,11 @@ type contender struct {
 	name string
 	// followsRegistry says that it learns of changes to a target's registry.
 	followsRegistry bool
-	connect         func(b *testing.B, to target, opts ...nats.Option) client
+	connect         connector
 }
+
+// connector opens a contender's connection.
+type connector func(b *testing.B, to target, opts ...nats.Option) client
 
 // target is what a contender connects to.
 type target struct {
@@ -47,7 +50,11 @@ var contenders = []contender{
 
 // compare runs measure as a sub-benchmark for each contender.
 func compare(b *testing.B, measure func(*testing.B, contender)) {
-	for _, c := range contenders {
+	compareAmong(b, contenders, measure)
+}
+
+func compareAmong(b *testing.B, field []contender, measure func(*testing.B, contender)) {
+	for _, c := range field {
 		b.Run(c.name, func(b *testing.B) {
 			measure(b, c)
 			b.ReportMetric(0, "ns/op") // hides a figure that includes each trial's set-up
@@ -56,15 +63,23 @@ func compare(b *testing.B, measure func(*testing.B, contender)) {
 }
 
 func connectNatscout(b *testing.B, to target, opts ...nats.Option) client {
-	backend := static.New(to.urls...)
-	if to.registry != nil {
-		backend = etcd.New(to.registry.client, prefix)
+	return natscoutWith(natsconn.Config{})(b, to, opts...)
+}
+
+// natscoutWith connects with base and a backend for the target.
+func natscoutWith(base natsconn.Config) connector {
+	return func(b *testing.B, to target, opts ...nats.Option) client {
+		cfg := base
+		cfg.Backends = []discovery.Backend{static.New(to.urls...)}
+		if to.registry != nil {
+			cfg.Backends[0] = etcd.New(to.registry.client, prefix)
+		}
+		ctx, cancel := context.WithTimeout(b.Context(), testbed.Patience)
+		defer cancel()
+		nc, err := natsconn.Connect(ctx, cfg, opts...)
+		require.NoError(b, err)
+		return client{Conn: nc.Conn, known: nc.Servers, close: nc.Close}
 	}
-	ctx, cancel := context.WithTimeout(b.Context(), testbed.Patience)
-	defer cancel()
-	nc, err := natsconn.Connect(ctx, natsconn.Config{Backends: []discovery.Backend{backend}}, opts...)
-	require.NoError(b, err)
-	return client{Conn: nc.Conn, known: nc.Servers, close: nc.Close}
 }
 
 func connectTuned(b *testing.B, to target, opts ...nats.Option) client {
@@ -85,6 +100,13 @@ func connectTuned(b *testing.B, to target, opts ...nats.Option) client {
 		c.Close()
 	}
 	return c
+}
+
+// connectLeaving is connectTuned, and leaves a server in lame duck mode at once.
+func connectLeaving(b *testing.B, to target, opts ...nats.Option) client {
+	return connectTuned(b, to, append(opts, nats.LameDuckModeHandler(func(nc *nats.Conn) {
+		_ = nc.ForceReconnect() // fails only once closed
+	}))...)
 }
 
 func connectDefault(b *testing.B, to target, opts ...nats.Option) client {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/natsconn"
 )
 
 // batchBytes is the payload of one trial. It is within what a server and a
@@ -20,7 +21,8 @@ const batchBytes = 16 << 20
 // BenchmarkThroughput publishes batches through one healthy server. A batch
 // ends when the server has it or, with pubsub, when a second connection of the
 // same contender has received it. natscout and nats.go take turns, since the
-// machine's speed drifts by more than they differ.
+// machine's speed drifts by more than they differ. The seamless rows set
+// Config.Seamless, and make no move.
 func BenchmarkThroughput(b *testing.B) {
 	for _, l := range []load{
 		{name: "pub-128B", size: 128},
@@ -29,26 +31,35 @@ func BenchmarkThroughput(b *testing.B) {
 		{name: "pubsub-97to160B", size: 160, spread: 63, subscribe: true},
 		{name: "pubsub-16KiB", size: 16 << 10, subscribe: true},
 	} {
-		b.Run(l.name, func(b *testing.B) {
-			to := target{urls: []string{testbed.StartServer(b).URL()}}
-			ours, theirs := l.start(b, connectNatscout, to), l.start(b, connectDefault, to)
-			var ratios []float64
-			for b.Loop() {
-				var took, peerTook time.Duration
-				if len(ratios)%2 == 0 {
-					took, peerTook = ours.batch(), theirs.batch()
-				} else {
-					peerTook, took = theirs.batch(), ours.batch()
-				}
-				ratios = append(ratios, peerTook.Seconds()/took.Seconds())
-			}
-			ours.report("natscout")
-			theirs.report("nats.go")
-			slices.Sort(ratios)
-			b.ReportMetric(ratios[len(ratios)/2], "ratio")
-			b.ReportMetric(0, "ns/op")
-		})
+		for _, mode := range []struct {
+			name    string
+			connect connector
+		}{{"ordinary", connectNatscout}, {"seamless", natscoutWith(natsconn.Config{Seamless: true})}} {
+			b.Run(l.name+"/"+mode.name, func(b *testing.B) {
+				l.takeTurns(b, mode.connect, target{urls: []string{testbed.StartServer(b).URL()}})
+			})
+		}
 	}
+}
+
+// takeTurns measures connect and nats.go on its defaults, a batch at a time.
+func (l load) takeTurns(b *testing.B, connect connector, to target) {
+	ours, theirs := l.start(b, connect, to), l.start(b, connectDefault, to)
+	var ratios []float64
+	for b.Loop() {
+		var took, peerTook time.Duration
+		if len(ratios)%2 == 0 {
+			took, peerTook = ours.batch(), theirs.batch()
+		} else {
+			peerTook, took = theirs.batch(), ours.batch()
+		}
+		ratios = append(ratios, peerTook.Seconds()/took.Seconds())
+	}
+	ours.report("natscout")
+	theirs.report("nats.go")
+	slices.Sort(ratios)
+	b.ReportMetric(ratios[len(ratios)/2], "ratio")
+	b.ReportMetric(0, "ns/op")
 }
 
 // load is a kind of traffic.
@@ -72,7 +83,7 @@ type pump struct {
 
 func (l load) count() int { return batchBytes / l.size }
 
-func (l load) start(b *testing.B, connect func(*testing.B, target, ...nats.Option) client, to target) *pump {
+func (l load) start(b *testing.B, connect connector, to target) *pump {
 	p := &pump{load: l, b: b, pub: connect(b, to), subject: "load." + rand.Text()[:6]}
 	b.Cleanup(p.pub.close)
 	if l.subscribe {

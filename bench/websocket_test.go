@@ -1,9 +1,7 @@
 package bench
 
 import (
-	"slices"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -41,21 +39,5 @@ func overWebSocket(b *testing.B, l load, settings discovery.WebSocket) {
 	// nats.go hangs up on a frame of over 8 times max_payload, and a server can
 	// put a whole batch in one.
 	s := testbed.StartServer(b, testbed.WebSocket(b), func(o *server.Options) { o.MaxPayload = batchBytes / 4 })
-	to := target{urls: []string{s.WebSocketURL()}}
-	ours, theirs := l.start(b, connect, to), l.start(b, connectDefault, to)
-	var ratios []float64
-	for b.Loop() {
-		var took, peerTook time.Duration
-		if len(ratios)%2 == 0 {
-			took, peerTook = ours.batch(), theirs.batch()
-		} else {
-			peerTook, took = theirs.batch(), ours.batch()
-		}
-		ratios = append(ratios, peerTook.Seconds()/took.Seconds())
-	}
-	ours.report("natscout")
-	theirs.report("nats.go")
-	slices.Sort(ratios)
-	b.ReportMetric(ratios[len(ratios)/2], "ratio")
-	b.ReportMetric(0, "ns/op")
+	l.takeTurns(b, connect, target{urls: []string{s.WebSocketURL()}})
 }
