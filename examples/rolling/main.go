@@ -1,10 +1,13 @@
 // Rolling keeps requests flowing on one connection while every server under it
-// is replaced. It starts its own etcd and NATS servers, on loopback:
+// is replaced. It ends with a rolling restart under numbered traffic, and counts
+// what that costs natscout and stock nats.go. It starts its own etcd and NATS
+// servers, on loopback:
 //
 //	go run ./examples/rolling
 //
-// It exits with status 1 if the client does not recover. All use of natscout
-// is in this file; the others stand in for your infrastructure and workload.
+// It exits with status 1 if natscout does not recover, or if a message comes
+// twice. All use of natscout is in this file; the others stand in for your
+// infrastructure and workload.
 package main
 
 import (
@@ -33,7 +36,10 @@ const prefix = "/nats/servers/"
 func connect(ctx context.Context, client *clientv3.Client, onEvent func(failover.Event)) (*natsconn.Conn, error) {
 	return natsconn.Connect(ctx, natsconn.Config{
 		Backends: []discovery.Backend{etcd.New(client, prefix)},
-		OnEvent:  onEvent, // optional
+		// The rest is optional.
+		Seamless:   true,                   // overlap the servers in a planned move
+		MoveWindow: 400 * time.Millisecond, // well inside the servers' grace period
+		OnEvent:    onEvent,
 	})
 }
 
@@ -68,9 +74,18 @@ func run(ctx context.Context, out io.Writer) error {
 	}
 	err = (&story{site: site, nc: nc, load: load, log: log}).play(ctx)
 	sum := load.stop()
-	log.end("%d of %d requests answered, %d reconnects, longest gap %v",
+	log.step("so far %d of %d requests answered, %d reconnects, longest gap %v",
 		sum.answered, sum.sent, nc.Stats().Reconnects, sum.longestGap.Round(time.Millisecond))
-	return err
+	if err != nil {
+		return err
+	}
+
+	log.step("4. a rolling restart through lame duck mode, beside stock nats.go")
+	ours, stock, err := rollingRestart(ctx, site, nc.Conn, log)
+	if err != nil {
+		return fmt.Errorf("step 4: %w", err)
+	}
+	return report(log, ours, stock)
 }
 
 // narrate puts the main events on the timeline. To log them all, set
@@ -88,6 +103,13 @@ func narrate(log *timeline, site *site, e failover.Event) {
 		log.note("lost %s", site.names(e.Server))
 	case failover.Connected:
 		log.note("connected to %s at %s in %v", site.names(e.Server), e.Server, e.Duration.Round(100*time.Microsecond))
+	case failover.Moved:
+		if e.Seamless {
+			log.note("moved from %s to %s seamlessly", site.names(e.From), site.names(e.To))
+		} else {
+			log.note("moved from %s to %s with a reconnect:", site.names(e.From), site.names(e.To))
+			log.note("  %.62v", e.Fallback)
+		}
 	}
 }
 

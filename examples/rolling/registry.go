@@ -15,7 +15,7 @@ type registry struct {
 	client *clientv3.Client
 	server *embed.Etcd
 	dir    string
-	keys   []string // what list last wrote
+	names  []string // what list last wrote
 }
 
 func startRegistry(ctx context.Context) (*registry, error) {
@@ -65,17 +65,18 @@ func (r *registry) ready() bool {
 	}
 }
 
-// list replaces the listed servers in one transaction. urls is keyed by name,
-// and no name may be in the list already.
+// list replaces the listed servers in one transaction. urls is keyed by name.
 func (r *registry) list(ctx context.Context, urls map[string]string) error {
 	var ops []clientv3.Op
-	for _, key := range r.keys {
-		ops = append(ops, clientv3.OpDelete(key))
+	for _, name := range r.names {
+		if _, stays := urls[name]; !stays {
+			ops = append(ops, clientv3.OpDelete(prefix+name))
+		}
 	}
-	r.keys = nil
+	r.names = nil
 	for name, url := range urls {
 		ops = append(ops, clientv3.OpPut(prefix+name, url))
-		r.keys = append(r.keys, prefix+name)
+		r.names = append(r.names, name)
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

@@ -21,6 +21,12 @@ const (
 	// A node is named after its cluster: old1, old2 and so on.
 	oldCluster = "old"
 	newCluster = "new"
+	// hiddenNode is a node that neither etcd nor its cluster tells clients of.
+	hiddenNode = "hidden"
+
+	// gracePeriod is how long a node in lame duck mode keeps its clients. A
+	// server's default is 10s.
+	gracePeriod = 2 * time.Second
 )
 
 // site is the infrastructure: embedded NATS clusters, and an etcd that lists
@@ -60,12 +66,18 @@ func (s *site) close() {
 
 // deploy starts a cluster and makes it the only one that etcd lists.
 func (s *site) deploy(ctx context.Context, cluster string) error {
-	urls := map[string]string{}
 	for range clusterSize {
-		n, err := s.addNode(ctx, cluster)
-		if err != nil {
+		if _, err := s.addNode(ctx, cluster); err != nil {
 			return err
 		}
+	}
+	return s.list(ctx, cluster)
+}
+
+// list has etcd list the nodes that serve a cluster's clients, and no others.
+func (s *site) list(ctx context.Context, cluster string) error {
+	urls := map[string]string{}
+	for _, n := range s.serving(cluster) {
 		urls[n.Name()] = n.ClientURL()
 	}
 	if err := s.etcd.list(ctx, urls); err != nil {
@@ -74,19 +86,45 @@ func (s *site) deploy(ctx context.Context, cluster string) error {
 	return nil
 }
 
-// addNode starts a node, and waits until it has a route to each of its peers.
+// serving returns the running nodes of a cluster that clients may know of.
+func (s *site) serving(cluster string) []*node {
+	return s.find(func(n *node) bool { return n.cluster == cluster && n.Running() && n.Name() != hiddenNode })
+}
+
+// restart takes a node down through lame duck mode, and then starts and lists
+// its successor, on a new port.
+func (s *site) restart(ctx context.Context, n *node) error {
+	stop := context.AfterFunc(ctx, n.Shutdown)
+	defer stop()
+	n.LameDuckShutdown()
+	n.WaitForShutdown()
+	if _, err := s.addNode(ctx, n.cluster); err != nil {
+		return err
+	}
+	return s.list(ctx, n.cluster)
+}
+
+// addNode starts the next node of a cluster.
 func (s *site) addNode(ctx context.Context, cluster string) (*node, error) {
-	peers := s.find(func(n *node) bool { return n.cluster == cluster })
-	name := fmt.Sprint(cluster, len(peers)+1)
+	earlier := s.find(func(n *node) bool { return n.cluster == cluster && n.Name() != hiddenNode })
+	return s.startNode(ctx, cluster, fmt.Sprint(cluster, len(earlier)+1))
+}
+
+// startNode starts a node, and waits until it has a route to each of its peers.
+func (s *site) startNode(ctx context.Context, cluster, name string) (*node, error) {
+	peers := s.find(func(n *node) bool { return n.cluster == cluster && n.Running() })
 	opts := &server.Options{
-		ServerName: name,
-		Host:       loopback,
-		Port:       server.RANDOM_PORT,
-		NoLog:      true,
-		NoSigs:     true,
+		ServerName:          name,
+		Host:                loopback,
+		Port:                server.RANDOM_PORT,
+		NoLog:               true,
+		NoSigs:              true,
+		LameDuckGracePeriod: gracePeriod,
+		LameDuckDuration:    gracePeriod + 100*time.Millisecond,
 		// Without a pool of routes, a cluster forms at once.
 		Cluster: server.ClusterOpts{Name: cluster, Host: loopback, Port: server.RANDOM_PORT, PoolSize: -1},
 	}
+	opts.Cluster.NoAdvertise = name == hiddenNode
 	if len(peers) > 0 {
 		opts.Routes = []*url.URL{{Scheme: "nats", Host: peers[0].ClusterAddr().String()}}
 	}

@@ -50,7 +50,7 @@ func (t *timeline) note(format string, args ...any) {
 	t.step("     "+format, args...)
 }
 
-// end prints the last line, and silences events that come after it.
+// end prints the closing text, and silences events that come after it.
 func (t *timeline) end(format string, args ...any) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
