@@ -135,7 +135,7 @@ func (d *deployment) nodeOf(nc client) (node *testbed.Server) {
 		node = d.cluster.ByID(nc.ConnectedServerId())
 		return node != nil && node.Running()
 	}, "the client did not recover")
-	require.True(d.b, node != d.hidden, "the client found the hidden node")
+	require.NotSame(d.b, d.hidden, node, "the client found the hidden node")
 	return node
 }
 
