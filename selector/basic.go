@@ -8,7 +8,9 @@ import (
 )
 
 // Default picks among the servers of the best priority, at random and in
-// proportion to their weights. Draining servers come last.
+// proportion to their weights. Draining servers come last. With an
+// [Attempt.Seed] it draws as [Rendezvous] does, with the seed for a key, so that
+// rebalancing moves no more connections than it must.
 func Default() Selector { return weighted{} }
 
 type weighted struct{}
@@ -18,6 +20,9 @@ func (w weighted) Select(_ context.Context, a Attempt) (discovery.Server, error)
 }
 
 func (weighted) pick(o offer) *Candidate {
+	if o.seed != 0 {
+		return rendezvous{mix(o.seed)}.pick(o)
+	}
 	best, total := o.at(0).rank(), 0.0
 	for i := range o.len() {
 		switch c := o.at(i); {
@@ -26,6 +31,10 @@ func (weighted) pick(o offer) *Candidate {
 		case c.rank().above(best):
 			best, total = c.rank(), c.weight()
 		}
+	}
+
+	if c := o.current(); c != nil && c.rank() == best {
+		return c
 	}
 
 	var chosen *Candidate
@@ -40,7 +49,7 @@ func (weighted) pick(o offer) *Candidate {
 }
 
 // Random gives every server the same chance, whatever its priority and weight.
-// Draining servers come last.
+// Draining servers come last. On [Rebalance] it stays.
 func Random() Selector { return random{} }
 
 type random struct{}
@@ -55,6 +64,9 @@ func (random) pick(o offer) *Candidate {
 		if !o.at(i).Draining {
 			healthy++
 		}
+	}
+	if c := o.current(); c != nil && (!c.Draining || healthy == 0) {
+		return c
 	}
 	if healthy == 0 {
 		return o.at(rand.N(o.len()))

@@ -46,7 +46,7 @@ func narrow(match func(*Candidate) bool, thenOthers bool, next Selector) *narrow
 }
 
 func (n *narrowing) Select(ctx context.Context, a Attempt) (discovery.Server, error) {
-	return n.selectFrom(ctx, a, offer{all: a.Candidates})
+	return n.selectFrom(ctx, a, offerOf(a))
 }
 
 func (n *narrowing) selectFrom(ctx context.Context, a Attempt, o offer) (discovery.Server, error) {
@@ -85,7 +85,7 @@ func (n *narrowing) selectFrom(ctx context.Context, a Attempt, o offer) (discove
 				among = append(among, o.index(i))
 			}
 		}
-		if s, err := ask(ctx, n.next, a, offer{o.all, among}); !errors.Is(err, ErrExhausted) {
+		if s, err := ask(ctx, n.next, a, o.only(among)); !errors.Is(err, ErrExhausted) {
 			return s, err
 		}
 	}

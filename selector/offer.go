@@ -11,6 +11,32 @@ import (
 type offer struct {
 	all   []Candidate
 	among []int // indexes into all, in order; nil means all of them
+	seed  uint64
+	stay  string // the key of the current server, if staying is a choice
+}
+
+func offerOf(a Attempt) offer {
+	o := offer{all: a.Candidates, seed: a.Seed}
+	if a.Reason == Rebalance {
+		o.stay = a.Current.Key()
+	}
+	return o
+}
+
+// only returns the offer of the candidates at these indexes into all.
+func (o offer) only(among []int) offer {
+	o.among = among
+	return o
+}
+
+// current returns the candidate that means staying, or nil.
+func (o offer) current() *Candidate {
+	for i := 0; o.stay != "" && i < o.len(); i++ {
+		if c := o.at(i); c.Key() == o.stay {
+			return c
+		}
+	}
+	return nil
 }
 
 func (o offer) len() int {
@@ -40,7 +66,7 @@ func selectWith(p picker, a Attempt) (discovery.Server, error) {
 	if len(a.Candidates) == 0 {
 		return discovery.Server{}, ErrExhausted
 	}
-	return p.pick(offer{all: a.Candidates}).Server, nil
+	return p.pick(offerOf(a)).Server, nil
 }
 
 // ask has s choose from o, which is not empty. Only a selector from outside
@@ -50,6 +76,8 @@ func ask(ctx context.Context, s Selector, a Attempt, o offer) (discovery.Server,
 	case picker:
 		return s.pick(o).Server, nil
 	case *narrowing:
+		return s.selectFrom(ctx, a, o)
+	case nearest:
 		return s.selectFrom(ctx, a, o)
 	}
 	a.Candidates = make([]Candidate, o.len())

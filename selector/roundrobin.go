@@ -12,6 +12,7 @@ import (
 // RoundRobin picks the server that has waited longest for its turn, whatever
 // its priority and weight, starting in list order. Connections that share one
 // RoundRobin share the turns, and so spread evenly. Draining servers come last.
+// On [Rebalance] it stays, and uses up no turn.
 func RoundRobin() Selector {
 	return &roundRobin{seed: maphash.MakeSeed(), lastTurn: map[uint64]uint64{}}
 }
@@ -45,6 +46,9 @@ func (r *roundRobin) pick(o offer) *Candidate {
 		if turn := r.lastTurn[r.id(c)]; turn < oldest || c.Draining != chosen.Draining {
 			chosen, oldest = c, turn
 		}
+	}
+	if c := o.current(); c != nil && c.Draining == chosen.Draining {
+		return c
 	}
 	r.turn++
 	r.lastTurn[r.id(chosen)] = r.turn

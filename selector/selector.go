@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/natscout/natscout/discovery"
 )
@@ -48,6 +49,15 @@ const (
 	FirstConnect Reason = "first connect"
 	// Lost means that the connection to the last server ended.
 	Lost Reason = "lost"
+	// LameDuck means that the current server is shutting down.
+	LameDuck Reason = "lame duck"
+	// Draining means that a registry has marked the current server as draining.
+	Draining Reason = "draining"
+	// Requested means that the program has asked to move.
+	Requested Reason = "requested"
+	// Rebalance asks whether to move. The current server is a candidate, and
+	// picking it means staying.
+	Rebalance Reason = "rebalance"
 )
 
 // Attempt is what a selector knows when it picks.
@@ -68,11 +78,19 @@ type Attempt struct {
 	Failed []discovery.Failure
 	// Pending holds the servers whose attempts are still in flight.
 	Pending []discovery.Server
+	// Seed is a random number that stays the same for the connection's life, or
+	// 0 if the connection does not rebalance. A selector that draws from it
+	// gives the same answer each time, and so causes no needless move.
+	Seed uint64
 }
 
-// Tried reports whether this round has tried s, or is trying it now.
+// Tried reports whether this round has tried s, or is trying it now. A server
+// that the connection is leaving counts as tried.
 func (a Attempt) Tried(s discovery.Server) bool {
 	key := s.Key()
+	if leaving := a.Reason == LameDuck || a.Reason == Draining || a.Reason == Requested; leaving && key == a.Current.Key() {
+		return true
+	}
 	return slices.ContainsFunc(a.Pending, func(p discovery.Server) bool { return p.Key() == key }) ||
 		slices.ContainsFunc(a.Failed, func(f discovery.Failure) bool { return f.Server.Key() == key })
 }
@@ -85,18 +103,25 @@ type Candidate struct {
 	Failures int
 	// LastErr is the latest of those failures, or nil.
 	LastErr error
+	// RTT is the measured round trip, or 0 if it is not known. It is measured
+	// only with Config.ProbeEvery.
+	RTT time.Duration
 }
 
-// MarshalJSON writes the server under "server", beside "failures" and
-// "last_error".
+// MarshalJSON writes the server under "server", beside "failures",
+// "last_error" and "rtt", which is text such as "1.5ms".
 func (c Candidate) MarshalJSON() ([]byte, error) {
 	out := struct {
 		Server   discovery.Server `json:"server"`
 		Failures int              `json:"failures,omitempty"`
 		LastErr  string           `json:"last_error,omitempty"`
+		RTT      string           `json:"rtt,omitempty"`
 	}{Server: c.Server, Failures: c.Failures}
 	if c.LastErr != nil {
 		out.LastErr = c.LastErr.Error()
+	}
+	if c.RTT > 0 {
+		out.RTT = c.RTT.String()
 	}
 	return json.Marshal(out)
 }

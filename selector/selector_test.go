@@ -72,6 +72,7 @@ func builtIns() map[string]selector.Selector {
 		"Rendezvous": selector.Rendezvous("key"),
 		"Prefer":     selector.Prefer(inZone("a"), nil),
 		"PreferZone": selector.PreferZone("a", nil),
+		"Nearest":    selector.Nearest(nil),
 		"Filter":     selector.Filter(func(c selector.Candidate) bool { return c.Zone != "c" }, nil),
 	}
 }
