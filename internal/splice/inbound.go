@@ -1,0 +1,161 @@
+package splice
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/internal/wire"
+)
+
+// frame is one whole frame from a server.
+type frame struct {
+	all, line []byte
+	// For a message:
+	isMessage             bool
+	subject, sid, payload []byte
+}
+
+// eachFrame calls f for the whole frames in pending and data, and returns the rest.
+func eachFrame(pending, data []byte, f func(frame)) []byte {
+	buf := append(pending, data...) //nolint:gocritic // the caller replaces pending
+	for rest := buf; ; {
+		end := bytes.IndexByte(rest, '\n') + 1
+		fr := frame{line: rest[:end]}
+		size := wire.PayloadSize(fr.line)
+		if fr.isMessage = size >= 0; fr.isMessage {
+			end += size + len("\r\n")
+		}
+		if end == 0 || end > len(rest) {
+			if len(rest) == len(buf) {
+				return buf
+			}
+			return buf[:copy(buf, rest)]
+		}
+		if fr.all, rest = rest[:end], rest[end:]; fr.isMessage {
+			fr.subject, fr.sid = addressee(fr.line)
+			fr.payload = fr.all[len(fr.line) : len(fr.line)+size]
+		}
+		f(fr)
+	}
+}
+
+// probeIn returns whether f is a probe, and its token if it came by the probe's
+// own subscription. A wildcard subscription gets probes too.
+func (m *machine) probeIn(f frame) (token int, isProbe bool) {
+	if string(f.sid) == probeSID {
+		token, _ = strconv.Atoi(string(f.payload))
+	}
+	return token, len(f.subject) > len(m.probe) && string(f.subject[:len(m.probe)]) == m.probe
+}
+
+func (m *machine) deliver(s *sub, frame []byte) {
+	m.toApp = append(m.toApp, frame...)
+	m.subs.deliver(s)
+}
+
+// fromOld takes bytes from the old link.
+func (m *machine) fromOld(data []byte, now time.Time) {
+	if m.phase == tail {
+		return
+	}
+	n := m.subs.count(data, true) // the client may be in the middle of a frame
+	m.toApp = append(m.toApp, data[:n]...)
+
+	m.oldIn = eachFrame(m.oldIn, data[n:], func(f frame) {
+		token, isProbe := m.probeIn(f)
+		switch {
+		case m.phase == tail:
+		case token > 0:
+			m.fullRound(token, now)
+		case isProbe:
+		case f.isMessage:
+			s := m.subs.find(f.sid)
+			// "No responders" is the old server's own word, and has no copy.
+			if s != nil && s.queue == "" && m.match != nil && !bytes.HasPrefix(f.payload, []byte("NATS/1.0 503")) {
+				m.match.fromOld(s, f.all)
+			}
+			m.deliver(s, f.all)
+		case bytes.Contains(f.line, []byte(m.probe)):
+			_, arg := wire.Parse(f.line)
+			m.refused("the old server refused the probe", arg, now)
+		default:
+			m.toApp = append(m.toApp, f.all...)
+		}
+	})
+}
+
+func (m *machine) refused(what string, arg []byte, now time.Time) {
+	if m.phase < cutting {
+		m.interrupt(fmt.Errorf("%s: %w", what, wire.ParseError(arg)), now)
+	}
+}
+
+// fromNew takes bytes from the new link.
+func (m *machine) fromNew(data []byte, now time.Time) {
+	m.newIn = eachFrame(m.newIn, data, func(f frame) {
+		switch {
+		case m.phase == stayed:
+		case f.isMessage:
+			m.messageFromNew(f, now)
+		default:
+			m.lineFromNew(f.line, now)
+		}
+	})
+}
+
+func (m *machine) messageFromNew(f frame, now time.Time) {
+	token, isProbe := m.probeIn(f)
+	if token > 0 {
+		m.halfRound(token)
+		return
+	}
+	sid, suffix, boosted := bytes.Cut(f.sid, []byte("."))
+	if boosted {
+		at := bytes.IndexByte(f.line, ' ') + len(f.subject) + len("  ") + len(sid)
+		f.all = slices.Concat(f.all[:at], f.all[at+len(".")+len(suffix):])
+	}
+	s := m.subs.find(sid)
+	if s != nil && !boosted {
+		s.onNew++
+	}
+
+	switch {
+	case isProbe:
+	case s == nil:
+		// A subscription that is draining still wants what is not a copy.
+		if m.leftQueues[string(sid)] || m.phase == tail && !m.match.isTwin(f.all, now) {
+			m.deliver(nil, f.all)
+		}
+	case s.queue != "": // the cluster has dealt it to this link alone
+		m.deliver(s, f.all)
+	case m.phase == tail:
+		if !m.match.isTwin(f.all, now) {
+			m.deliver(s, f.all)
+		}
+	case m.phase < tail && m.match != nil:
+		m.match.fromNew(s, f.all)
+	}
+}
+
+func (m *machine) lineFromNew(line []byte, now time.Time) {
+	switch op, arg := wire.Parse(line); {
+	case op == wire.Pong && m.awaitsPong:
+		if m.awaitsPong = false; m.phase == retreating {
+			m.phase = stayed
+		}
+	case m.phase == tail:
+		m.toApp = append(m.toApp, line...)
+	case op == wire.Ping:
+		m.toNew = append(m.toNew, wire.PongLine...)
+	case op == wire.InfoOp:
+		m.info = bytes.Clone(line)
+	case op == wire.Err && len(m.boosters) > 0 && wire.ParseError(arg).HasPrefix(nats.MAX_SUBSCRIPTIONS_ERR):
+	case op == wire.Err:
+		m.refused("the new server refused a subscription or the probe", arg, now)
+	}
+}
