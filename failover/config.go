@@ -65,6 +65,27 @@ type Config struct {
 	// dead. It is pinged halfway through. The default is 10s.
 	DeadAfter time.Duration
 
+	// NoAutoMove keeps the connection on a server that is in lame duck mode or
+	// marked as draining, until that server hangs up.
+	NoAutoMove bool
+	// MoveWindow is the time over which a fleet's automatic moves, and their
+	// retries, are spread. The default is 2s.
+	MoveWindow time.Duration
+	// Seamless makes planned moves overlap the old and the new server, so that
+	// the application sees no reconnect and misses no message. A move that
+	// cannot be made that way is an ordinary one.
+	Seamless bool
+	// Rebalance is how often, give or take a quarter, to ask the selector
+	// whether to move. The default is never.
+	Rebalance time.Duration
+	// HoldDown is how long a server must hold an idle connection before
+	// rebalancing moves to it. It doubles, up to 16 times over, for a server
+	// that keeps failing. The default is Rebalance.
+	HoldDown time.Duration
+	// ProbeEvery is how often to measure the round trip to up to 16 servers,
+	// for [selector.Nearest]. The default is never.
+	ProbeEvery time.Duration
+
 	// OnEvent, if set, receives events in order, one at a time, on a goroutine
 	// of its own. If it falls 1,024 events behind, further ones are counted in
 	// a [Dropped] event.

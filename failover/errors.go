@@ -21,6 +21,8 @@ var (
 	// ErrAbandoned ends an attempt that was no longer needed, most often
 	// because another won the race. It does not count against the server.
 	ErrAbandoned = errors.New("attempt abandoned")
+	// ErrMoved is what nats.go's disconnect handler gets for a planned move.
+	ErrMoved = errors.New("moving to another server")
 )
 
 // Stage is a step of an attempt.

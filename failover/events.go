@@ -40,11 +40,31 @@ type Connected struct {
 }
 
 // Disconnected reports the end of the connection to a server, other than by
-// Close.
+// Close or a planned move.
 type Disconnected struct {
 	Server discovery.Server
 	// Err is the cause, or nil if the client hung up.
 	Err error
+}
+
+// Moved reports a planned move. It follows the [Connected] event for To.
+type Moved struct {
+	From, To discovery.Server
+	Reason   selector.Reason
+	// Seamless says that the application saw no reconnect.
+	Seamless bool
+	// Fallback says why not, if Config.Seamless is set.
+	Fallback error
+	// Duration is the time from the new server's login to its use.
+	Duration time.Duration
+}
+
+// Stayed reports that a planned move has found nowhere to go, or has failed.
+// An automatic move is tried again.
+type Stayed struct {
+	Server discovery.Server
+	Reason selector.Reason
+	Err    error
 }
 
 // ListChanged reports a source's first list, or one that differs from its

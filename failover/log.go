@@ -73,6 +73,19 @@ func (e Disconnected) describe() record {
 	return warn("disconnected", server(e.Server)).withError(e.Err)
 }
 
+func (e Moved) describe() record {
+	r := info("moved", slog.String("from", e.From.String()), server(e.To), slog.String("reason", string(e.Reason)),
+		slog.Bool("seamless", e.Seamless), slog.Duration("duration", e.Duration))
+	if e.Fallback != nil {
+		r.level = slog.LevelWarn
+	}
+	return r.withError(e.Fallback)
+}
+
+func (e Stayed) describe() record {
+	return warn("stayed", server(e.Server), slog.String("reason", string(e.Reason))).withError(e.Err)
+}
+
 func (e ListChanged) describe() record {
 	return info("list changed", source(e.Source), slog.Int("size", e.Size),
 		slog.Int("added", len(e.Added)), slog.Int("changed", len(e.Changed)), slog.Int("removed", len(e.Removed)))
@@ -114,3 +127,5 @@ func (e BackendStale) String() string     { return e.describe().String() }
 func (e BackendRecovered) String() string { return e.describe().String() }
 func (e Escalated) String() string        { return e.describe().String() }
 func (e Dropped) String() string          { return e.describe().String() }
+func (e Moved) String() string            { return e.describe().String() }
+func (e Stayed) String() string           { return e.describe().String() }

@@ -1,16 +1,19 @@
 package natsconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/splice"
 )
 
 // errNothingReady fails a dial for which no connection has been prepared.
@@ -23,12 +26,15 @@ var errNothingReady = errors.New("natscout: no connection is ready")
 // dialer only hands over what the search found. With a pool of one server, the
 // callback runs before every dial, except the first after ForceReconnect.
 //
-// nats.go calls both from one goroutine at a time, which owns the bridge.
+// nats.go calls both from one goroutine at a time, which owns the search.
 type bridge struct {
 	user    nats.Options
 	session *engine.Session
 	nc      *nats.Conn
 	opened  chan struct{} // closed once nc is set
+
+	seamless bool
+	carrier  atomic.Pointer[carrier] // the latest that nats.go was given
 
 	search  *search // running, or nil
 	gaveUp  bool
@@ -66,7 +72,7 @@ func (b *bridge) open(session *engine.Session, first outcome) (*nats.Conn, error
 		}
 	}
 	if b.dialErr = first.err; first.err == nil {
-		o.Servers, b.conn = pool(first.stream), newReplay(first.stream)
+		o.Servers, b.conn = pool(first.stream), b.carry(first.stream)
 	} else if strings.Contains(first.err.Error(), "connection refused") {
 		b.dialErr = unrefused{first.err}
 	}
@@ -124,16 +130,28 @@ func (b *bridge) prepare(int) time.Duration {
 		if o.err != nil {
 			b.giveUp(o.err)
 		} else if b.nc.SetServerPool(pool(o.stream)) == nil { // else it is closed
-			b.conn = newReplay(o.stream)
+			b.conn = b.carry(o.stream)
 		}
 		return 0
 	}
 }
 
+// carry returns the connection that nats.go gets for a stream.
+func (b *bridge) carry(s *link.Stream) *carrier {
+	c := newCarrier(s)
+	if b.seamless {
+		c.Conn = splice.New(s, b.user.NoEcho, cmp.Or(b.user.InboxPrefix, "_INBOX"))
+	}
+	if last := b.carrier.Swap(c); last != nil {
+		c.inherited = last.bequeath(b.nc)
+	}
+	return c
+}
+
 // startSearch runs a search, which ends at the latest when the engine closes.
 func (b *bridge) startSearch() *search {
 	s := &search{outcome: make(chan outcome, 1)}
-	limits := engine.Search{Rounds: max(0, b.user.MaxReconnect), Final: true}
+	limits := engine.Limits{Rounds: max(0, b.user.MaxReconnect), Final: true}
 	if b.user.ReconnectErrCB != nil {
 		s.failures = make(chan error, 256)
 		limits.Failed = func(err error) {

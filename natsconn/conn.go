@@ -1,6 +1,7 @@
 package natsconn
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ type Conn struct {
 
 	engine  *engine.Engine
 	session *engine.Session
+	bridge  *bridge
 }
 
 // Snapshot returns the current server, all candidates and each backend's state.
@@ -41,7 +43,39 @@ func (c *Conn) Close() {
 		defer time.AfterFunc(link.Linger, func() { stream.Abort(nats.ErrConnectionClosed) }).Stop()
 	}
 	c.Conn.Close()
+	c.release()
+}
+
+// release ends all that serves a closed connection.
+func (c *Conn) release() {
+	c.bridge.close()
 	c.engine.Close()
+}
+
+// Move leaves the current server now, for the selector's next pick, and returns
+// once the connection is on it. The current server is left only when the other
+// has accepted the login; if none does, Move returns a [*failover.ConnectError]
+// and the connection stays where it is.
+func (c *Conn) Move(ctx context.Context) error {
+	if c.IsClosed() {
+		return nats.ErrConnectionClosed
+	}
+	if err := c.session.Move(ctx); err != nil {
+		return err
+	}
+	changed := c.StatusChanged(nats.CONNECTED, nats.CLOSED)
+	defer c.RemoveStatusListener(changed)
+	if c.IsReconnecting() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	if c.IsClosed() {
+		return nats.ErrConnectionClosed
+	}
+	return nil
 }
 
 // ForceReconnect is [nats.Conn.ForceReconnect]. While there is no server, it

@@ -62,12 +62,19 @@ func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
 		return nil, fmt.Errorf("natscout: %w", err)
 	}
 
-	c := &Conn{engine: eng, session: eng.Session(engineClient(o))}
+	client := engineClient(o)
+	if o.AllowReconnect && o.MaxReconnect != 0 {
+		client.Leave = b.leave
+	}
+	if cfg.Seamless {
+		b.seamless, client.Splice = true, b.splice
+	}
+	c := &Conn{engine: eng, session: eng.Session(client), bridge: b}
 	if err := eng.AwaitBackends(ctx); err != nil {
 		eng.Close()
 		return nil, fmt.Errorf("natscout: %w", err)
 	}
-	stream, err := c.session.Connect(ctx, engine.Search{Rounds: 1})
+	stream, err := c.session.Connect(ctx, engine.Limits{Rounds: 1})
 	if err == nil || o.RetryOnFailedConnect && ctx.Err() == nil {
 		c.Conn, err = b.open(c.session, outcome{stream, err})
 	}
@@ -81,7 +88,7 @@ func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
 		if !c.IsClosed() {
 			<-closed
 		}
-		eng.Close()
+		c.release()
 	}()
 	return c, nil
 }

@@ -49,7 +49,7 @@ func (c Config) Format(f fmt.State, _ rune) {
 func (c Config) prepared() (Config, error) {
 	host, port, err := net.SplitHostPort(cmp.Or(c.Listen, ":0"))
 	if err != nil {
-		return c, fmt.Errorf(`Config.Listen "%s" is not a host and a port`, text.Excerpt(c.Listen)) //nolint:staticcheck // a field's name
+		return c, fmt.Errorf(`Config.Listen "%s" is not a host and a port`, text.Excerpt(c.Listen))
 	}
 	if host == "" || strings.EqualFold(host, "localhost") {
 		host = "127.0.0.1"
@@ -68,6 +68,8 @@ func (c Config) prepared() (Config, error) {
 		return c, errors.New("Config.HandshakeTimeout is negative")
 	case c.Upstream.GiveUpAfter != 0:
 		return c, errors.New("Config.Upstream.GiveUpAfter does not apply to a relay: the local side decides when to give up")
+	case c.Upstream.Seamless || c.Upstream.Rebalance != 0:
+		return c, errors.New("Config.Upstream.Seamless and Rebalance do not apply to a relay: the local side moves by reconnecting")
 	}
 	c.MaxConns = cmp.Or(c.MaxConns, 1024)
 	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, 10*time.Second)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/wire"
@@ -62,7 +63,18 @@ func (c *conn) pipe(upstream *link.Stream, unread []byte) {
 	if _, err := upstream.Write(unread); err == nil {
 		copyAll(upstream, c.local)
 	}
-	_ = upstream.Close()
+	_ = c.local.SetWriteDeadline(time.Now().Add(link.Linger))
+	upstream.CloseAfter(c.relay.serving) // however slow the link
+}
+
+// leave makes a planned move. The local side is told that no more is coming,
+// and what it sends until it has noticed still goes to the old server.
+func (c *conn) leave(from, _ *link.Stream) error {
+	c.closeWrite()
+	if backoff.Sleep(from.Context(), c.relay.cfg.HandshakeTimeout) {
+		_ = from.Close()
+	}
+	return nil
 }
 
 // closeWrite tells the local side that no more is coming.

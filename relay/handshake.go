@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -65,7 +66,7 @@ func (h *handshake) run() (*link.Stream, error) {
 			h.cancel(err)
 		}
 	})
-	h.session.Serve(engine.Client{Login: h.login, Foreign: h.foreign, Rewrite: h.view.rewrite})
+	h.session.Serve(engine.Client{Login: h.login, Foreign: h.foreign, Rewrite: h.view.rewrite, Leave: h.leave, Fleeting: true})
 	upstream, err := h.search()
 	if err != nil {
 		_ = h.local.SetDeadline(time.Now())
@@ -85,18 +86,20 @@ func (h *handshake) run() (*link.Stream, error) {
 }
 
 // search waits for a server to come up, but gives the local side a refusal as
-// soon as a whole round has ended with one.
+// soon as every server has refused. One alone must not end the client for good.
 func (h *handshake) search() (*link.Stream, error) {
 	for {
-		upstream, err := h.session.Connect(h.ctx, engine.Search{Rounds: 1})
+		upstream, err := h.session.Connect(h.ctx, engine.Limits{Rounds: 1})
 		if err == nil {
 			return upstream, nil
 		}
 		if h.ctx.Err() != nil {
 			return nil, context.Cause(h.ctx)
 		}
-		if refusal := refusalIn(err); refusal != "" && h.hasHeard() {
-			return nil, refusal
+		round, ok := errors.AsType[*failover.ConnectError](err)
+		if ok && len(round.Attempts) > 0 && h.hasHeard() &&
+			!slices.ContainsFunc(round.Attempts, func(a *failover.AttemptError) bool { return refusalIn(a) == "" }) {
+			return nil, refusalIn(err)
 		}
 	}
 }
@@ -140,6 +143,9 @@ func (h *handshake) readConnect() error {
 
 // login is the last step of each racing attempt.
 func (h *handshake) login(ctx context.Context, l *link.Link) *failover.AttemptError {
+	if h.session.Connected() && h.hello.bound {
+		return nil // looking ahead to a move, in which a greeting is all that can be had
+	}
 	h.show.Do(func() {
 		h.shown = l
 		info, _ := l.Info()
@@ -174,8 +180,13 @@ func (h *handshake) login(ctx context.Context, l *link.Link) *failover.AttemptEr
 	return err
 }
 
-// foreign keeps one local side's bad password from cooling a server down for
+// foreign keeps one local side's bad CONNECT from cooling a server down for
 // all. A bound login is the exception: only a cooldown moves it on.
 func (h *handshake) foreign(err *failover.AttemptError) bool {
-	return h.hasHeard() && !h.hello.borrows && !h.hello.bound && errors.Is(err, nats.ErrAuthorization)
+	refusal := refusalIn(err)
+	if refusal == "" || err.Stage != failover.StageLogin || !h.hasHeard() || h.hello.bound {
+		return false
+	}
+	full := errors.Is(refusal, nats.ErrMaxConnectionsExceeded)
+	return refusal.Unwrap() == nil || !h.hello.borrows && !full
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -341,4 +342,53 @@ func TestImpossibleConfigIsRefused(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 	assert.NotContains(t, fmt.Sprintf("%+v %#v", relay.Config{Token: token}, &relay.Config{Token: token}), token)
+}
+
+func TestLoginHeaderIsLentOnlyAgainstTheToken(t *testing.T) {
+	s := testbed.StartServer(t, testbed.Token("secret"), testbed.WebSocket(t), func(o *server.Options) { o.Websocket.TokenCookie = "tok" })
+	cfg := relay.Config{Token: token, PassLogin: true, Upstream: inOrder(at(s.WebSocketURL(), nil))}
+	cfg.Upstream.Defaults.WebSocket = &discovery.WebSocket{Header: http.Header{"cookie": {"tok=secret"}}}
+	r := listen(t, cfg)
+
+	_, err := nats.Connect(r.URL(), nats.Timeout(testbed.Patience))
+	require.ErrorIs(t, err, nats.ErrAuthorization)
+	servedBy(t, connect(t, r.URL(), nats.Token(token)), s)
+}
+
+func TestOneRefusingServerDoesNotEndAClient(t *testing.T) {
+	good, refusing := testbed.StartServer(t, testbed.Token("t")), testbed.StartServer(t, testbed.Token("other"))
+	login := &discovery.Login{Token: "t"}
+	r := listen(t, relay.Config{Token: token, Upstream: inOrder(at(good.URL(), login), at(refusing.URL(), login))})
+	nc := connect(t, r.URL(), nats.Token(token))
+	good.Stop()
+	testbed.Eventually(t, func() bool { return r.Snapshot().Candidates[1].Failures > 3 })
+	good.Restart()
+	servedBy(t, nc, good)
+}
+
+func TestOneClientsMistakeDoesNotCoolAServer(t *testing.T) {
+	r := listen(t, relay.Config{Upstream: inOrder(at(testbed.StartServer(t).URL(), nil))})
+	for _, mistake := range []string{"CONNECT {\"no_responders\":true}\r\n", "CONNECT {}\r\nPUB a 99999999\r\n"} {
+		local := dial(t, r)
+		local.line()
+		local.send(mistake)
+		rest, err := io.ReadAll(local.lines)
+		require.NoError(t, err)
+		require.Contains(t, string(rest), "-ERR")
+		assert.Zero(t, r.Snapshot().Candidates[0].Failures)
+	}
+}
+
+func TestSlowUpstreamGetsAllThatALeavingClientSent(t *testing.T) {
+	s := testbed.StartServer(t)
+	slow := testbed.StartProxy(t, s.HostPort())
+	local := dial(t, listen(t, relay.Config{Upstream: inOrder(at(slow.URL(), nil))}))
+	local.logIn()
+	slow.Throttle(500_000)
+	local.send(strings.Repeat("PUB a 1000\r\n"+strings.Repeat("x", 1000)+"\r\n", 800))
+	require.NoError(t, local.Close())
+	testbed.Eventually(t, func() bool {
+		v, err := s.Varz(nil)
+		return err == nil && v.InMsgs == 800
+	})
 }

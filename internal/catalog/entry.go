@@ -158,3 +158,12 @@ func (l List) Find(key string) (Entry, bool) {
 	}
 	return Entry{}, false
 }
+
+// Index returns the position of the entry with the given key, or the list's
+// length if there is none.
+func (l List) Index(key string) int {
+	if i, ok := l.index[key]; ok {
+		return i
+	}
+	return len(l.Entries)
+}

@@ -19,15 +19,26 @@ type outcome struct {
 }
 
 // attempt tries one server, and delivers the outcome unless the race is over.
-func (e *Engine) attempt(ctx context.Context, client Client, server discovery.Server, number int, outcomes chan<- outcome, over <-chan struct{}) {
+// avoid is the ID of a server that will not do, or empty.
+func (e *Engine) attempt(ctx context.Context, client Client, avoid string, server discovery.Server, number int, outcomes chan<- outcome, over <-chan struct{}) {
 	start := time.Now()
-	l, err := e.logIn(ctx, client, server)
+	l, err := e.dial(ctx, server)
+	if err == nil {
+		if info, _ := l.Info(); avoid != "" && info.ID == avoid {
+			err = l.Refuse(errSameServer)
+		} else {
+			err = client.logIn(ctx, l)
+		}
+	}
+	if err != nil {
+		l = nil
+	}
 
 	event := failover.Attempted{Number: number, Server: server.Clone(), Stage: failover.StageLogin, Duration: time.Since(start)}
 	switch {
 	case err == nil:
 		e.health.accepted(server.Key())
-	case client.Foreign != nil && client.Foreign(err):
+	case errors.Is(err, errSameServer), client.Foreign != nil && client.Foreign(err):
 	case ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)):
 		e.health.failed(server.Key(), err)
 	case !errors.Is(err, failover.ErrAbandoned):
@@ -47,7 +58,8 @@ func (e *Engine) attempt(ctx context.Context, client Client, server discovery.Se
 	}
 }
 
-func (e *Engine) logIn(ctx context.Context, client Client, server discovery.Server) (*link.Link, *failover.AttemptError) {
+// dial gets as far as the greeting of a server that the Config allows.
+func (e *Engine) dial(ctx context.Context, server discovery.Server) (*link.Link, *failover.AttemptError) {
 	settings, err := settingsFor(&e.cfg, server)
 	if err == nil {
 		err = e.allow(ctx, server)
@@ -55,19 +67,14 @@ func (e *Engine) logIn(ctx context.Context, client Client, server discovery.Serv
 	if err != nil {
 		return nil, &failover.AttemptError{Server: server, Stage: failover.StageSettings, Err: err}
 	}
+	return e.dialer.Dial(ctx, link.Target{Server: server, Settings: settings})
+}
 
-	l, failed := e.dialer.Dial(ctx, link.Target{Server: server, Settings: settings})
-	switch {
-	case failed != nil:
-	case client.Login != nil:
-		failed = client.Login(ctx, l)
-	default:
-		failed = l.Login(ctx, client.Connect)
+func (c Client) logIn(ctx context.Context, l *link.Link) *failover.AttemptError {
+	if c.Login != nil {
+		return c.Login(ctx, l)
 	}
-	if failed != nil {
-		return nil, failed
-	}
-	return l, nil
+	return l.Login(ctx, c.Connect)
 }
 
 func (e *Engine) allow(ctx context.Context, server discovery.Server) error {

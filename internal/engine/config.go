@@ -36,6 +36,10 @@ func Check(cfg failover.Config) error {
 		{"MaxBackoff", cfg.MaxBackoff},
 		{"GiveUpAfter", cfg.GiveUpAfter},
 		{"DeadAfter", cfg.DeadAfter},
+		{"MoveWindow", cfg.MoveWindow},
+		{"Rebalance", cfg.Rebalance},
+		{"HoldDown", cfg.HoldDown},
+		{"ProbeEvery", cfg.ProbeEvery},
 	} {
 		if field.value < 0 {
 			return fmt.Errorf("Config.%s is negative", field.name) //nolint:staticcheck // a field's name
@@ -43,6 +47,9 @@ func Check(cfg failover.Config) error {
 	}
 	if cfg.MaxBackoff != 0 && cfg.MinBackoff > cfg.MaxBackoff {
 		return errors.New("Config.MinBackoff is above MaxBackoff")
+	}
+	if cfg.NoAutoMove && cfg.Rebalance != 0 {
+		return errors.New("Config.Rebalance moves automatically, which NoAutoMove forbids")
 	}
 	if mode := cfg.Gossip.Mode; mode < infogossip.Fallback || mode > infogossip.Off {
 		return fmt.Errorf("Config.Gossip.Mode %d is unknown", mode)
@@ -75,6 +82,8 @@ func withDefaults(cfg failover.Config) failover.Config {
 	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, max(cfg.MinBackoff, 2*time.Second))
 	cfg.MinBackoff = cmp.Or(cfg.MinBackoff, 100*time.Millisecond)
 	cfg.DeadAfter = cmp.Or(cfg.DeadAfter, 10*time.Second)
+	cfg.MoveWindow = cmp.Or(cfg.MoveWindow, 2*time.Second)
+	cfg.HoldDown = cmp.Or(cfg.HoldDown, cfg.Rebalance)
 	return cfg
 }
 

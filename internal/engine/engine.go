@@ -7,7 +7,8 @@ package engine
 
 import (
 	"context"
-	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -49,9 +50,10 @@ type Engine struct {
 	gossip     *mailbox[announcement]
 	discovered *mailbox[struct{}]
 	refreshing guard.Gate
+	probed     chan struct{} // closed once the first round trips are in; nil without probing
 
 	mu      sync.Mutex
-	streams map[*link.Stream]string // those in use, with their server's key
+	tenures map[*tenure]struct{} // whose streams are open
 }
 
 // New checks cfg and starts to watch its backends.
@@ -67,10 +69,10 @@ func New(cfg failover.Config, opts Options) (*Engine, error) {
 		cfg:        cfg,
 		opts:       opts,
 		dialer:     link.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: opts.Leaf, Network: opts.Network},
-		health:     health{cooldown: cfg.Cooldown, records: map[string]record{}},
+		health:     health{cooldown: cfg.Cooldown, holdDown: cfg.HoldDown, records: map[string]record{}},
 		events:     newEvents(cfg),
 		refreshing: guard.NewGate(),
-		streams:    map[*link.Stream]string{},
+		tenures:    map[*tenure]struct{}{},
 	}
 	e.gossip = newMailbox(e.applyGossip)
 	e.discovered = newMailbox(func(struct{}) { opts.Discovered() })
@@ -78,6 +80,10 @@ func New(cfg failover.Config, opts Options) (*Engine, error) {
 	e.catalog = catalog.New(e.ctx, catalog.Options{
 		Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Patience: cfg.AskTimeout, Emit: e.catalogEvent,
 	})
+	if cfg.ProbeEvery > 0 {
+		e.probed = make(chan struct{})
+		go e.probe()
+	}
 	return e, nil
 }
 
@@ -86,36 +92,38 @@ func New(cfg failover.Config, opts Options) (*Engine, error) {
 func (e *Engine) Close() {
 	e.cancel()
 	var wg sync.WaitGroup
-	for _, s := range e.streamsTo(func(string) bool { return true }) {
-		wg.Go(func() { _ = s.Close() })
+	for _, t := range e.open() {
+		wg.Go(func() { _ = t.Close() })
 	}
 	wg.Wait()
 	e.events.flush()
 }
 
-// streamsTo returns the streams in use whose server's key matches.
-func (e *Engine) streamsTo(match func(key string) bool) []*link.Stream {
+func (e *Engine) open() []*tenure {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	var streams []*link.Stream
-	for s, key := range e.streams {
-		if match(key) {
-			streams = append(streams, s)
-		}
-	}
-	return streams
+	return slices.Collect(maps.Keys(e.tenures))
 }
 
-// catalogEvent passes an event on, and probes servers that have left a
-// registry. They are not simply left: the registry may be the one at fault.
+// catalogEvent passes an event on, and acts on news of the servers in use. One
+// that has left a registry is only probed: the registry may be the one at fault.
 func (e *Engine) catalogEvent(event failover.Event) {
-	if change, ok := event.(failover.ListChanged); ok && len(change.Removed) > 0 && change.Source != infogossip.Source {
-		removed := make(map[string]bool, len(change.Removed))
+	if change, ok := event.(failover.ListChanged); ok && change.Source != infogossip.Source {
+		news := make(map[string]func(*tenure))
 		for _, s := range change.Removed {
-			removed[s.Key()] = true
+			news[s.Key()] = (*tenure).Probe
 		}
-		for _, s := range e.streamsTo(func(key string) bool { return removed[key] }) {
-			s.Probe()
+		for _, list := range [][]discovery.Server{change.Added, change.Changed} {
+			for _, s := range list {
+				if s.Draining {
+					news[s.Key()] = (*tenure).considerLeaving
+				}
+			}
+		}
+		for _, t := range e.open() {
+			if act := news[t.key]; act != nil {
+				act(t)
+			}
 		}
 	}
 	e.events.emit(event)
@@ -128,13 +136,8 @@ type announcement struct {
 	quiet bool // from the first login, so no news
 }
 
-var errLameDuck = errors.New("the server is in lame duck mode")
-
-// heard acts on an authenticated INFO.
+// heard takes the gossip from an authenticated INFO.
 func (e *Engine) heard(l *link.Link, info wire.Info, quiet bool) {
-	if info.LameDuckMode {
-		e.health.failed(l.Server.Key(), errLameDuck)
-	}
 	a := announcement{from: l.Server, urls: l.Gossip(info), quiet: quiet}
 	a.from.Settings.TLSName = l.Settings.TLSName // which may come from its profile
 	switch policy := e.cfg.Gossip; {
@@ -160,8 +163,9 @@ func (e *Engine) Servers() []catalog.Entry { return e.catalog.View().Entries }
 // Snapshot returns the candidates and the state of the backends.
 func (e *Engine) Snapshot() failover.Snapshot {
 	var candidates []selector.Candidate
-	for _, tier := range e.health.tiers(e.catalog.View().List, func(catalog.Entry) bool { return true }) {
-		candidates = append(candidates, tier...)
+	tiers := e.health.tiers(e.catalog.View().Entries, func(catalog.Entry) bool { return true })
+	for tier := tiers.first(); tier != nil; tier = tiers.first() {
+		candidates, *tier = append(candidates, *tier...), nil
 	}
 	return failover.Snapshot{Candidates: candidates, Backends: e.catalog.Backends()}
 }

@@ -17,8 +17,8 @@ import (
 // the next search starts with a pause.
 const freeFlaps = 2
 
-// Search limits one call of [Session.Connect].
-type Search struct {
+// Limits bound one call of [Session.Connect].
+type Limits struct {
 	// Rounds is how often to climb the ladder. 0 is without end.
 	Rounds int
 	// Final says that the connection closes if the search fails.
@@ -29,21 +29,33 @@ type Search struct {
 
 // AwaitBackends waits until the first search should start. Its error is that
 // of a misconfigured backend.
-func (e *Engine) AwaitBackends(ctx context.Context) error { return e.catalog.AwaitFirst(ctx) }
+func (e *Engine) AwaitBackends(ctx context.Context) error {
+	err := e.catalog.AwaitFirst(ctx)
+	if err == nil && e.probed != nil {
+		select {
+		case <-e.probed:
+		case <-ctx.Done():
+		}
+	}
+	return err
+}
 
 // Connect ends the session's stream, if it has one, and finds another. After a
 // failed search it goes on where that one stopped: with a backoff.
-func (s *Session) Connect(ctx context.Context, search Search) (*link.Stream, error) {
-	e, o := s.engine, &s.outage
-	if old, _ := s.Current(); old != nil {
-		_ = old.Close()
+func (s *Session) Connect(ctx context.Context, limits Limits) (*link.Stream, error) {
+	s.hangUp()
+	s.searching <- struct{}{} // a move ends with the stream that it is leaving
+	defer func() { <-s.searching }()
+	s.hangUp()
+	if next := s.takeNext(); next != nil && next.begin() == nil {
+		return next.Stream, nil
 	}
+
+	e, o := s.engine, s.resume()
+	o.failed = limits.Failed
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.ctx, cancel)()
-	if o.since.IsZero() {
-		o.since = time.Now()
-	}
 	if limit := e.cfg.GiveUpAfter; limit > 0 {
 		ctx, cancel = context.WithDeadlineCause(ctx, o.since.Add(limit), fmt.Errorf("gave up after %s", limit))
 		defer cancel()
@@ -53,27 +65,36 @@ func (s *Session) Connect(ctx context.Context, search Search) (*link.Stream, err
 		s.pause(ctx)
 		if ctx.Err() == nil || o.failure == nil {
 			o.rounds, o.retryAt = o.rounds+1, time.Time{}
-			r := s.newRound(search.Failed)
+			r := s.newRound(o)
 			if l := r.climb(ctx); l != nil {
-				return s.adopt(l)
+				if t := s.open(l, o); t.begin() == nil {
+					s.outage = nil
+					return t.Stream, nil
+				}
 			}
 			// A round that was cut short says less than the one before it.
 			if o.version = r.view.Version; ctx.Err() == nil || o.failure == nil {
 				o.failure = r.failure()
 			}
 		}
-		if ctx.Err() != nil || n == search.Rounds {
-			return nil, s.giveUp(ctx, search)
+		if ctx.Err() != nil || n == limits.Rounds {
+			return nil, s.giveUp(ctx, limits)
 		}
 	}
 }
 
-func (s *Session) giveUp(ctx context.Context, search Search) error {
+func (s *Session) hangUp() {
+	if stream, _ := s.Current(); stream != nil {
+		_ = stream.Close()
+	}
+}
+
+func (s *Session) giveUp(ctx context.Context, limits Limits) error {
 	e, err := s.engine, *s.outage.failure
 	if ctx.Err() != nil {
 		err.Causes = append([]error{context.Cause(ctx)}, err.Causes...)
 	}
-	if search.Final && e.ctx.Err() == nil {
+	if limits.Final && e.ctx.Err() == nil {
 		e.events.emit(failover.Escalated{Round: s.outage.rounds, Step: failover.StepGiveUp, Err: &err})
 	}
 	return &err
@@ -83,7 +104,7 @@ func (s *Session) giveUp(ctx context.Context, search Search) error {
 // changed list or Hurry cuts short, or to slow down a server that accepts
 // logins and then hangs up.
 func (s *Session) pause(ctx context.Context) {
-	e, o := s.engine, &s.outage
+	e, o := s.engine, s.outage
 	if ctx.Err() != nil {
 		return
 	}
@@ -102,14 +123,20 @@ func (s *Session) pause(ctx context.Context) {
 		e.events.emit(failover.Escalated{Round: round, Step: failover.StepBackoff, Delay: delay, Err: o.failure})
 		o.retryAt = time.Now().Add(delay)
 	}
-	timer := time.NewTimer(time.Until(o.retryAt))
+	e.awaitChange(ctx, o.version, time.Until(o.retryAt), s.hurry)
+}
+
+// awaitChange waits until the lists move on from version, limit has passed, ctx
+// has ended or hurry has fired.
+func (e *Engine) awaitChange(ctx context.Context, version uint64, limit time.Duration, hurry <-chan struct{}) {
+	timer := time.NewTimer(limit)
 	defer timer.Stop()
-	for view := e.catalog.View(); view.Version == o.version; view = e.catalog.View() {
+	for view := e.catalog.View(); view.Version == version; view = e.catalog.View() {
 		select {
 		case <-view.Changed:
 			continue
 		case <-timer.C:
-		case <-s.hurry:
+		case <-hurry:
 		case <-ctx.Done():
 		}
 		return
@@ -135,7 +162,7 @@ func (r *round) climb(ctx context.Context) *link.Link {
 	}
 
 	r.escalate(failover.StepRefresher)
-	request := discovery.RefreshRequest{Round: r.session.outage.rounds}
+	request := discovery.RefreshRequest{Round: r.search.rounds}
 	for _, failed := range r.errors {
 		request.Failed = append(request.Failed, discovery.Failure{Server: failed.Server.Clone(), Err: failed})
 	}
@@ -162,7 +189,7 @@ func (r *round) climb(ctx context.Context) *link.Link {
 
 func (r *round) escalate(step failover.Step) {
 	if e := r.session.engine; e.events.wanted() {
-		e.events.emit(failover.Escalated{Round: r.session.outage.rounds, Step: step, Err: r.failure()})
+		e.events.emit(failover.Escalated{Round: r.search.rounds, Step: step, Err: r.failure()})
 	}
 }
 

@@ -55,10 +55,21 @@ func (r *round) unspend(key string) bool {
 }
 
 func (r *round) sortOffers() {
-	r.offers = r.session.engine.health.tiers(r.view.List, func(e catalog.Entry) bool {
-		_, spent := r.spent[e.Key]
-		return !spent
+	q, entries := r.search, r.view.Entries
+	if q.reason == selector.Rebalance {
+		entries = q.leaving.rivals(r.view.List)
+	}
+	r.offers = r.session.engine.health.tiers(entries, func(e catalog.Entry) bool {
+		if _, spent := r.spent[e.Key]; spent || q.leaving == nil || q.reason == selector.Rebalance {
+			return !spent
+		}
+		// To move to a draining server of one's own accord is to move twice.
+		return e.Key != q.leaving.key && (!e.Draining || q.reason == selector.Requested)
 	})
+	if q.reason == selector.Rebalance { // the hold-down stands in for the cooldown
+		r.offers = tiers{slices.Concat(r.offers[:]...)}
+		slices.SortStableFunc(r.offers[0], func(a, b selector.Candidate) int { return r.view.Index(a.Key()) - r.view.Index(b.Key()) })
+	}
 	// What Attempt.Tried reports must agree with what is on offer.
 	r.failed = slices.DeleteFunc(r.failed, func(f discovery.Failure) bool { return !r.tried[f.Server.Key()] })
 }

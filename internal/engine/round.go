@@ -25,8 +25,8 @@ const (
 // round tries each server once, and again only if a source has news of it. One
 // goroutine owns it.
 type round struct {
-	session  *Session
-	onFailed func(error)
+	session *Session
+	search  *search
 
 	view     catalog.View
 	offers   tiers                    // the view, less what is spent
@@ -41,9 +41,9 @@ type round struct {
 	causes  []error
 }
 
-func (s *Session) newRound(onFailed func(error)) *round {
+func (s *Session) newRound(q *search) *round {
 	r := &round{
-		session: s, onFailed: onFailed,
+		session: s, search: q,
 		spent: map[string]catalog.Entry{}, tried: map[string]bool{}, retried: map[string]bool{},
 	}
 	r.view = s.engine.catalog.View()
@@ -90,7 +90,8 @@ func (r *round) run(ctx context.Context) *link.Link {
 		select {
 		case <-changed:
 		case <-stagger.C:
-			if len(r.pending) > 0 && width < cfg.MaxParallel {
+			// Rebalancing is in no hurry, and wants the first pick, not the fastest.
+			if len(r.pending) > 0 && width < cfg.MaxParallel && r.search.reason != selector.Rebalance {
 				width = min(width*widening, cfg.MaxParallel)
 				stagger.Reset(cfg.Stagger)
 			}
@@ -107,8 +108,8 @@ func (r *round) run(ctx context.Context) *link.Link {
 				stagger.Reset(cfg.Stagger)
 			}
 			r.pending = append(r.pending, server)
-			r.session.outage.attempts++
-			go r.session.engine.attempt(ctx, r.session.client, server, r.session.outage.attempts, outcomes, over)
+			r.search.attempts++
+			go r.session.engine.attempt(ctx, r.search.client, r.search.avoid, server, r.search.attempts, outcomes, over)
 		case o := <-outcomes:
 			if o.err == nil {
 				return o.link
@@ -122,7 +123,7 @@ func (r *round) run(ctx context.Context) *link.Link {
 // ask calls the selector, on copies, and delivers exactly one pick.
 func (r *round) ask(ctx context.Context) <-chan pick {
 	s := r.session
-	a := selector.Attempt{Number: s.outage.attempts + 1, Reason: s.reason(), Failed: slices.Clone(r.failed)}
+	a := selector.Attempt{Number: r.search.attempts + 1, Reason: r.search.reason, Seed: s.seed, Failed: slices.Clone(r.failed)}
 	_, a.Current = s.Current()
 	if tier := r.offers.first(); tier != nil {
 		a.Candidates = slices.Clone(*tier)
@@ -171,7 +172,7 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 		r.causes = append(r.causes, fmt.Errorf("selector: %w", err))
 		return discovery.Server{}, ended
 	}
-	if r.tried[picked.Key] {
+	if from := r.search.leaving; r.tried[picked.Key] || from != nil && from.key == picked.Key {
 		return discovery.Server{}, ended
 	}
 	r.tried[picked.Key] = true
@@ -197,8 +198,8 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 func (r *round) record(err *failover.AttemptError) {
 	r.errors = append(r.errors, err)
 	r.failed = append(r.failed, discovery.Failure{Server: err.Server.Clone(), Err: err})
-	if r.onFailed != nil && !errors.Is(err, failover.ErrAbandoned) {
-		r.onFailed(err)
+	if r.search.failed != nil && !errors.Is(err, failover.ErrAbandoned) {
+		r.search.failed(err)
 	}
 }
 

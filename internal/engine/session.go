@@ -2,8 +2,9 @@ package engine
 
 import (
 	"context"
-	"net"
+	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
@@ -27,25 +28,45 @@ type Client struct {
 	// Fatal and Rewrite are the stream's [link.Hooks].
 	Fatal   func(wire.ServerError) bool
 	Rewrite func(op wire.Op, arg []byte) []byte
+
+	// Leave, if set, makes an ordinary move: it ends the stream from in good
+	// order, so that the client connects again. It is then given to.
+	Leave func(from, to *link.Stream) error
+	// Fleeting says that the client connects again as another session, so that
+	// to is of no use to it.
+	Fleeting bool
+	// Splice, if set, makes a seamless move: it puts the client on to without
+	// its noticing. After an error the client is still on from.
+	Splice func(ctx context.Context, from, to *link.Stream) error
 }
 
-// Session is one logical connection. Its searches run one at a time.
+// Session is one logical connection.
 type Session struct {
 	engine    *Engine
-	client    Client
+	seed      uint64
 	selecting guard.Gate
+	searching guard.Gate // held by Connect, or by a move
 	hurry     chan struct{}
+	debt      atomic.Pointer[func()]
 
-	outage outage // owned by the running search
+	outage *search // since the connection was last up, or nil; owned by Connect
 
-	mu     sync.Mutex
-	stream *link.Stream     // in use, or nil
-	server discovery.Server // of that stream, or of the last
-	flaps  int              // of that server, when it was lost
+	mu      sync.Mutex
+	client  Client
+	current *tenure          // or nil
+	next    *tenure          // waits for Connect, after an ordinary move
+	server  discovery.Server // of the current tenure, or of the last
+	flaps   int              // of that server, when it was lost
 }
 
-// outage counts what has been tried since the connection was last up.
-type outage struct {
+// search counts what has been tried to find one server.
+type search struct {
+	client  Client
+	reason  selector.Reason
+	leaving *tenure // for a planned move
+	avoid   string  // the ID of that tenure's server
+	failed  func(error)
+
 	since    time.Time
 	attempts int
 	rounds   int
@@ -56,18 +77,29 @@ type outage struct {
 
 // Session starts a logical connection for client.
 func (e *Engine) Session(client Client) *Session {
-	return &Session{engine: e, client: client, selecting: guard.NewGate(), hurry: make(chan struct{}, 1)}
+	s := &Session{engine: e, client: client, selecting: guard.NewGate(), searching: guard.NewGate(), hurry: make(chan struct{}, 1)}
+	if e.cfg.Rebalance > 0 {
+		s.seed = rand.Uint64() | 1
+	}
+	return s
 }
 
 // Serve puts another client in the place of one that has gone. The session
-// keeps its history, and so its backoff. No search may be running.
-func (s *Session) Serve(client Client) { s.client = client }
+// keeps its history, and so its backoff.
+func (s *Session) Serve(client Client) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.client = client
+}
 
 // Current returns the stream in use, or nil, and its server or the last.
 func (s *Session) Current() (*link.Stream, discovery.Server) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.stream, s.server.Clone()
+	if s.current == nil {
+		return nil, s.server.Clone()
+	}
+	return s.current.Stream, s.server.Clone()
 }
 
 // Hurry cuts the current backoff short.
@@ -78,73 +110,29 @@ func (s *Session) Hurry() {
 	}
 }
 
-func (s *Session) reason() selector.Reason {
-	if _, last := s.Current(); last.URL == "" {
-		return selector.FirstConnect
-	}
-	return selector.Lost
-}
-
-// adopt makes l the session's stream.
-func (s *Session) adopt(l *link.Link) (*link.Stream, error) {
-	e, server, reason, born := s.engine, l.Server, s.reason(), time.Now()
-	e.events.emit(failover.Connected{
-		Server: server.Clone(), Reason: reason, Transport: l.Transport(),
-		Attempts: s.outage.attempts, Duration: born.Sub(s.outage.since),
-	})
-	s.outage = outage{}
-	select {
-	case <-s.hurry: // it was meant for this outage, not for the next
-	default:
-	}
-	if info, authenticated := l.Info(); authenticated {
-		e.heard(l, info, reason == selector.FirstConnect)
-	}
-
-	e.mu.Lock() // keeps the End hook waiting until the stream is on record
-	var stream *link.Stream
-	stream = l.Stream(e.cfg.DeadAfter, link.Hooks{
-		Info:    func(info wire.Info) { e.heard(l, info, false) },
-		Fatal:   s.client.Fatal,
-		Rewrite: s.client.Rewrite,
-		End: func(cause error) {
-			e.mu.Lock()
-			delete(e.streams, stream)
-			e.mu.Unlock()
-			s.ended(server, cause, time.Since(born))
-		},
-	})
-	e.streams[stream] = server.Key()
-	s.mu.Lock()
-	s.stream, s.server = stream, server
-	s.mu.Unlock()
-	e.mu.Unlock()
-
-	if e.ctx.Err() != nil { // Close may have missed it
-		_ = stream.Close()
-		return nil, net.ErrClosed
-	}
-	return stream, nil
-}
-
-func (s *Session) ended(server discovery.Server, cause error, lived time.Duration) {
-	e, flaps := s.engine, 0
-	if cause != nil {
-		flaps = e.health.lost(server.Key(), cause, lived)
-	}
-	if e.ctx.Err() == nil {
-		e.events.emit(failover.Disconnected{Server: server.Clone(), Err: cause})
-	}
+// resume returns the search of the current outage, or starts one.
+func (s *Session) resume() *search {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stream, s.flaps = nil, flaps
+	if s.outage == nil {
+		s.outage = &search{reason: selector.Lost, since: time.Now()}
+		if s.server.URL == "" {
+			s.outage.reason = selector.FirstConnect
+		}
+		select {
+		case <-s.hurry: // it was meant for an earlier outage
+		default:
+		}
+	}
+	s.outage.client = s.client
+	return s.outage
 }
 
 // Connected reports whether the session has a stream.
 func (s *Session) Connected() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.stream != nil
+	return s.current != nil
 }
 
 // Snapshot is [Engine.Snapshot] with the session's own server.

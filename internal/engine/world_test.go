@@ -112,7 +112,7 @@ func (w *world) dial(_ context.Context, addr string) (net.Conn, error) {
 // connect climbs the ladder so many times, and returns the host that it found.
 func (w *world) connect(rounds int) (string, error) {
 	defer synctest.Wait()
-	stream, err := w.session.Connect(w.t.Context(), engine.Search{Rounds: rounds, Final: true})
+	stream, err := w.session.Connect(w.t.Context(), engine.Limits{Rounds: rounds, Final: true})
 	if err != nil {
 		return "", err
 	}

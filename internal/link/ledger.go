@@ -93,3 +93,10 @@ func (l *ledger) aheadOfData() bool {
 	}
 	return false
 }
+
+// confirms reports whether the server has answered a PING sent after offset.
+func (l *ledger) confirms(offset int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.confirmed > offset
+}

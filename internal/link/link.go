@@ -6,6 +6,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -56,8 +57,8 @@ type Link struct {
 	unread   []byte      // read from conn, not yet consumed
 
 	info          wire.Info
-	authenticated bool // info did not come in the clear ahead of TLS
-	rtt           time.Duration
+	authenticated bool          // info did not come in the clear ahead of TLS
+	greetRTT, rtt time.Duration // of the first step, and of the login
 	secrets       []string
 }
 
@@ -65,6 +66,10 @@ type Link struct {
 // unless it came in the clear on a link that then started TLS; if so, neither
 // its server list nor its lame duck flag is to be believed.
 func (l *Link) Info() (info wire.Info, authenticated bool) { return l.info, l.authenticated }
+
+// RTT estimates the round trip by the login's or, before that, by the first
+// step of the handshake, which takes one whether it is TLS, upgrade or INFO.
+func (l *Link) RTT() time.Duration { return cmp.Or(l.rtt, l.greetRTT) }
 
 // HostPort returns the server's host and port as its URL has them.
 func (l *Link) HostPort() string { return l.addr.HostPort() }
@@ -119,7 +124,9 @@ func (l *Link) step(ctx context.Context, stage failover.Stage, f func(context.Co
 		l.abort()
 	})
 
+	start := time.Now()
 	err := f(work)
+	l.greetRTT = cmp.Or(l.greetRTT, time.Since(start))
 	endWork()
 	if !stop() {
 		err = context.Cause(ctx)

@@ -34,11 +34,15 @@ func (l *Link) Login(ctx context.Context, hello Hello) *failover.AttemptError {
 }
 
 // LoginAs is [Link.Login] with somebody else's credentials. It fails on a link
-// with a client certificate, since that would vouch for them.
+// whose client certificate, Cookie or Authorization header would vouch for them.
 func (l *Link) LoginAs(ctx context.Context, hello Hello, creds wire.Credentials) *failover.AttemptError {
 	return l.step(ctx, failover.StageLogin, func(context.Context) error {
-		if l.tlsConn != nil && (len(l.tls.Certificates) > 0 || l.tls.GetClientCertificate != nil) {
-			return fmt.Errorf("%w: the client certificate is lent only against the relay's token", nats.ErrAuthorization)
+		vouches := l.tlsConn != nil && (len(l.tls.Certificates) > 0 || l.tls.GetClientCertificate != nil)
+		for name := range l.request.Header {
+			vouches = vouches || strings.EqualFold(name, "Cookie") || strings.EqualFold(name, "Authorization")
+		}
+		if vouches {
+			return fmt.Errorf("%w: a client certificate or login header is lent only against the relay's token", nats.ErrAuthorization)
 		}
 		return l.logIn(hello, creds)
 	})

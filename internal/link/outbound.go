@@ -16,6 +16,7 @@ var pingLine = []byte(wire.PingLine)
 // outbound is the writer's state.
 type outbound struct {
 	wantPing atomic.Bool // set while a PING waits for the writer to finish
+	midFrame atomic.Bool // the last write stopped within a frame
 
 	mu        sync.Mutex
 	scanner   wire.Scanner
@@ -29,6 +30,7 @@ type outbound struct {
 func (s *Stream) Write(p []byte) (int, error) {
 	s.out.mu.Lock()
 	n, err := s.write(p)
+	s.out.midFrame.Store(!s.out.scanner.Between())
 	s.out.mu.Unlock()
 	if s.out.wantPing.Load() {
 		s.ping()

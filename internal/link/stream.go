@@ -74,18 +74,44 @@ func (s *Stream) Close() error {
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, Linger)
 	defer cancel()
-	for ctx.Err() == nil {
-		sign := s.dog.nextSign()
-		if !s.pings.aheadOfData() {
-			break
-		}
+	s.CloseAfter(ctx)
+	return nil
+}
+
+// CloseAfter is [Stream.Close] for a caller that can wait until ctx ends.
+func (s *Stream) CloseAfter(ctx context.Context) {
+	s.await(ctx, func() bool { return !s.pings.aheadOfData() })
+	s.end(nil)
+}
+
+// Flush reports whether the server has read all that was written, before ctx or
+// the stream ends. The stream's reader must be running.
+func (s *Stream) Flush(ctx context.Context) bool {
+	sent := s.pings.sent.Load()
+	go s.ping()
+	return s.await(ctx, func() bool { return s.pings.confirms(sent) })
+}
+
+// CloseWrite tells the server that no more is coming. It then sends what it has
+// queued, and hangs up.
+func (s *Stream) CloseWrite() error {
+	s.out.mu.Lock()
+	defer s.out.mu.Unlock()
+	return s.link.CloseWrite()
+}
+
+// await checks done after each read, and reports whether it came true.
+func (s *Stream) await(ctx context.Context, done func() bool) bool {
+	for sign := s.dog.nextSign(); !done(); sign = s.dog.nextSign() {
 		select {
 		case <-sign:
 		case <-ctx.Done():
+			return false
+		case <-s.ctx.Done():
+			return false
 		}
 	}
-	s.end(nil)
-	return nil
+	return true
 }
 
 // Abort ends the stream at once. Reads and writes then fail with cause.

@@ -216,6 +216,16 @@ func TestStalledReaderDoesNotCountAgainstTheServer(t *testing.T) {
 	})
 }
 
+func TestHalfSentFrameDoesNotCountAgainstTheServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 0)
+		h.drain()
+		_, err := io.WriteString(h, "PUB a 100\r\nx")
+		require.NoError(t, err)
+		assert.NoError(t, h.endsWithin(6*deadAfter))
+	})
+}
+
 func TestReaderSeesOnlyThePongsItAskedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, 1<<20)

@@ -97,9 +97,9 @@ func (s *Stream) Probe() {
 
 // examine pings the server, and ends the stream if patience passes in silence.
 //
-// Silence has two innocent causes: the PING is queued behind a backlog, or
-// nobody is reading the answer. While either may hold, a greeting on a second
-// connection vouches for the server instead.
+// Silence has innocent causes: the PING is queued behind a backlog, or waits
+// for the rest of a frame, or nobody is reading the answer. While one may hold,
+// a greeting on a second connection vouches for the server instead.
 func (w *watchdog) examine(patience time.Duration) {
 	s, start, sign := w.stream, time.Now(), w.nextSign()
 	go s.ping()
@@ -108,7 +108,8 @@ func (w *watchdog) examine(patience time.Duration) {
 		rest := patience * 3 / 5
 		deadline := time.Now().Add(rest)
 		explained := time.Duration(s.pings.backlog()) * (time.Second / slowestLink)
-		if (!w.reading.Load() || time.Since(start) < explained) && w.serverGreets(rest) {
+		innocent := time.Since(start) < explained || s.out.midFrame.Load() || !w.reading.Load()
+		if innocent && w.serverGreets(rest) {
 			continue
 		}
 		// The floor gives the reader its turn if this whole process was paused.

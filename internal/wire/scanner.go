@@ -31,11 +31,13 @@ const (
 	Err
 	InfoOp
 	Connect
+	Sub
+	Unsub
 )
 
 var ops = [...][]byte{
 	Ping: []byte("PING"), Pong: []byte("PONG"), OK: []byte("+OK"), Err: []byte("-ERR"),
-	InfoOp: []byte("INFO"), Connect: []byte("CONNECT"),
+	InfoOp: []byte("INFO"), Connect: []byte("CONNECT"), Sub: []byte("SUB"), Unsub: []byte("UNSUB"),
 }
 
 // Parse splits a line into its operation and its arguments.
@@ -69,7 +71,7 @@ func (s *Scanner) Next(buf []byte, limit int) (n int, line []byte) {
 			break
 		}
 		line := buf[n : n+end]
-		size := payloadSize(line)
+		size := PayloadSize(line)
 		if size < 0 {
 			s.payload = 0
 			return n, line
@@ -84,10 +86,10 @@ func (s *Scanner) Next(buf []byte, limit int) (n int, line []byte) {
 	return n - s.payload, nil
 }
 
-// payloadSize returns the size of the payload that follows line, or -1 if line
+// PayloadSize returns the size of the payload that follows line, or -1 if line
 // does not start a message. In PUB, HPUB, MSG, HMSG, LMSG and RMSG alike, that
 // size is the last argument.
-func payloadSize(line []byte) int {
+func PayloadSize(line []byte) int {
 	const lower = 0x20
 	if len(line) < len("PUB a 0\n") {
 		return -1
@@ -114,4 +116,19 @@ func payloadSize(line []byte) int {
 		return -1
 	}
 	return size
+}
+
+// Messages returns the messages in a run of whole frames, without other lines.
+func Messages(frames []byte) []byte {
+	var (
+		s   Scanner
+		out []byte
+	)
+	for {
+		n, line := s.Next(frames, len(frames))
+		if out = append(out, frames[:n]...); line == nil {
+			return out
+		}
+		frames = frames[n+len(line):]
+	}
 }

@@ -1,0 +1,151 @@
+package engine_test
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/discoverytest"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/engine"
+	"github.com/natscout/natscout/internal/link"
+)
+
+// fleet is many clients with fixed seeds, each with an engine of its own, on an
+// in-memory network whose hosts can be stopped and slowed.
+type fleet struct {
+	discoverytest.Backend
+	t        *testing.T
+	sessions []*engine.Session
+	events   recorder[failover.Event]
+	dials    recorder[string]
+	logins   recorder[string]
+
+	mu    sync.Mutex
+	down  map[string]bool
+	delay map[string]time.Duration
+	conns map[string][]net.Conn
+}
+
+func newFleet(t *testing.T, list ...discovery.Server) *fleet {
+	f := &fleet{t: t, down: map[string]bool{}, delay: map[string]time.Duration{}, conns: map[string][]net.Conn{}}
+	f.Set(list...)
+	return f
+}
+
+func (f *fleet) join(clients int, cfg failover.Config) {
+	cfg.Backends, cfg.DeadAfter = []discovery.Backend{f}, 24*time.Hour
+	cfg.OnEvent = func(e failover.Event) {
+		switch e.(type) {
+		case failover.Moved, failover.Stayed, failover.Disconnected:
+			f.events.add(e)
+		}
+	}
+	for range clients {
+		e, err := engine.New(cfg, engine.Options{Network: link.Network{NoLookup: true, Custom: f.dial}})
+		require.NoError(f.t, err)
+		require.NoError(f.t, e.AwaitBackends(f.t.Context()))
+		s := e.Session(engine.Client{Leave: func(from, _ *link.Stream) error { return from.Close() }})
+		f.sessions = append(f.sessions, s)
+		if cfg.Rebalance > 0 {
+			s.SetSeed(uint64(len(f.sessions)))
+		}
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			for f.t.Context().Err() == nil {
+				if stream, err := s.Connect(f.t.Context(), engine.Limits{}); err == nil {
+					_, _ = io.Copy(io.Discard, stream)
+				}
+			}
+		})
+		f.t.Cleanup(func() {
+			e.Close()
+			wg.Wait()
+		})
+	}
+	f.pass(time.Second)
+}
+
+func (f *fleet) dial(_ context.Context, addr string) (net.Conn, error) {
+	host, _, _ := strings.Cut(addr, ":")
+	f.dials.add(host)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.down[host] {
+		return nil, syscall.ECONNREFUSED
+	}
+	client, server := net.Pipe()
+	f.conns[host] = append(f.conns[host], server)
+	delay := f.delay[host]
+	say := func(line string) {
+		select {
+		case <-time.After(delay):
+		case <-f.t.Context().Done():
+		}
+		_, _ = io.WriteString(server, line)
+	}
+	go func() {
+		say(`INFO {"proto":1,"server_id":"` + host + "\"}\r\n")
+		for lines := bufio.NewScanner(server); lines.Scan(); {
+			if line := lines.Text(); line == "PING" {
+				say("PONG\r\n")
+			} else if strings.HasPrefix(line, "CONNECT") {
+				f.logins.add(host)
+			}
+		}
+	}()
+	return client, nil
+}
+
+func (f *fleet) setDown(host string, down bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.down[host] = down; down {
+		for _, conn := range f.conns[host] {
+			_ = conn.Close()
+		}
+	}
+}
+
+func (f *fleet) setDelay(host string, delay time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.delay[host] = delay
+}
+
+func (f *fleet) lameDuck(host string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.down[host] = true
+	for _, conn := range f.conns[host] {
+		_, _ = io.WriteString(conn, "INFO {\"ldm\":true}\r\n")
+	}
+}
+
+func (f *fleet) pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// load counts the clients on each host.
+func (f *fleet) load() map[string]int {
+	load := map[string]int{}
+	for _, s := range f.sessions {
+		if stream, server := s.Current(); stream != nil {
+			load[hostOf(server)]++
+		}
+	}
+	return load
+}
+
+func (f *fleet) moves() int { return len(eventsOf[failover.Moved](&f.events)) }

@@ -1,0 +1,68 @@
+package relay_test
+
+import (
+	"net/url"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/discoverytest"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/relay"
+	"github.com/natscout/natscout/selector"
+)
+
+func TestLeavesAnUpstreamOnlyForAnother(t *testing.T) {
+	t.Run("client, lame duck", func(t *testing.T) { leaveUpstream(t, false, selector.LameDuck) })
+	t.Run("client, draining", func(t *testing.T) { leaveUpstream(t, false, selector.Draining) })
+	// A hub does not tell its leaf nodes of lame duck mode.
+	t.Run("leaf, draining", func(t *testing.T) { leaveUpstream(t, true, selector.Draining) })
+}
+
+func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
+	old, next := testbed.StartServer(t, testbed.LeafPort(t)), testbed.StartServer(t, testbed.LeafPort(t))
+	address, served := (*testbed.Server).URL, (*testbed.Server).NumClients
+	if leaf {
+		address, served = (*testbed.Server).LeafURL, (*testbed.Server).NumLeafNodes
+	}
+	var registry discoverytest.Backend
+	registry.SetURLs(address(old))
+	stays := make(chan failover.Stayed, 1024)
+	r := listen(t, relay.Config{Leaf: leaf, Token: token, Upstream: failover.Config{
+		Backends: []discovery.Backend{&registry}, MoveWindow: 20 * time.Millisecond,
+		OnEvent: func(e failover.Event) {
+			if stayed, ok := e.(failover.Stayed); ok {
+				stays <- stayed
+			}
+		},
+	}})
+	local := &url.URL{Scheme: "nats", User: url.UserPassword("u", token), Host: r.Addr().String()}
+	if leaf {
+		testbed.StartServer(t, func(o *server.Options) {
+			o.LeafNode.ReconnectInterval = 10 * time.Millisecond
+			o.LeafNode.Remotes = []*server.RemoteLeafOpts{{URLs: []*url.URL{local}}}
+		})
+	} else {
+		connect(t, local.String(), nats.MaxReconnects(-1))
+	}
+	testbed.Eventually(t, func() bool { return served(old) == 1 })
+
+	leaving := discovery.Server{URL: address(old), Draining: reason == selector.Draining}
+	if registry.Set(leaving); reason == selector.LameDuck {
+		old.LameDuck()
+	}
+	for range 2 {
+		assert.Equal(t, reason, testbed.Receive(t, stays).Reason)
+	}
+	require.Equal(t, 1, served(old))
+
+	registry.Set(leaving, discovery.Server{URL: address(next)})
+	testbed.Eventually(t, func() bool { return served(old) == 0 && served(next) == 1 })
+	assert.True(t, old.Running(), "it was left, not lost")
+}
