@@ -35,10 +35,12 @@ type bridge struct {
 
 	seamless bool
 	carrier  atomic.Pointer[carrier] // the latest that nats.go was given
+	held     atomic.Pointer[hold]    // of the latest ordinary move
 
 	search  *search // running, or nil
 	gaveUp  bool
-	conn    net.Conn // what the next dial returns
+	spliced *splice.Conn // the latest, if seamless
+	conn    net.Conn     // what the next dial returns
 	dialErr error
 }
 
@@ -140,7 +142,8 @@ func (b *bridge) prepare(int) time.Duration {
 func (b *bridge) carry(s *link.Stream) *carrier {
 	c := newCarrier(s)
 	if b.seamless {
-		c.Conn = splice.New(s, b.user.NoEcho, cmp.Or(b.user.InboxPrefix, "_INBOX"))
+		b.spliced = splice.New(s, b.user.NoEcho, cmp.Or(b.user.InboxPrefix, "_INBOX"), b.spliced)
+		c.Conn = b.spliced
 	}
 	if last := b.carrier.Swap(c); last != nil {
 		c.inherited = last.bequeath(b.nc)

@@ -209,9 +209,9 @@ func TestSeamlessMoveLosesAndRepeatsNothing(t *testing.T) {
 }
 
 func TestSeamlessMoveKeepsQueueGroups(t *testing.T) {
-	nodes := testbed.StartCluster(t, 2).Servers()
+	nodes := testbed.StartCluster(t, 3).Servers()
 	s := newSplicer(t, []string{nodes[0].URL(), nodes[1].URL()})
-	peer := stockConn(t, nodes[0].URL())
+	peer := stockConn(t, nodes[2].URL())
 	plain, _ := collect(t, s.Conn.Conn, "work", "")
 	first, _ := collect(t, s.Conn.Conn, "work", "q")
 	second, _ := collect(t, s.Conn.Conn, "work", "q")

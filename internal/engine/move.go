@@ -45,16 +45,6 @@ func (s *Session) Move(ctx context.Context) error {
 	}
 }
 
-// Owe records what the client must do about its latest move if it closes.
-func (s *Session) Owe(settle func()) { s.debt.Store(&settle) }
-
-// Settle calls the function that was last given to Owe, if any.
-func (s *Session) Settle() {
-	if settle := s.debt.Load(); settle != nil {
-		(*settle)()
-	}
-}
-
 func (t *tenure) canMove() bool { return t.client.Leave != nil || t.client.Splice != nil }
 
 // considerLeaving has the tenure look for a reason to move. It does not block.
@@ -77,6 +67,7 @@ func (t *tenure) leaveWhileDue() {
 		if q.reason = t.due(); q.reason == "" {
 			return
 		}
+		q.since = time.Now() // the wait was no part of the search
 		if _, err := t.move(ctx, q, (*round).climb); err == nil {
 			e.health.left(t.key, time.Since(t.born))
 			return

@@ -4,7 +4,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
@@ -47,7 +46,6 @@ type Session struct {
 	selecting guard.Gate
 	searching guard.Gate // held by Connect, or by a move
 	hurry     chan struct{}
-	debt      atomic.Pointer[func()]
 
 	outage *search // since the connection was last up, or nil; owned by Connect
 

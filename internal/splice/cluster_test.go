@@ -167,7 +167,21 @@ func (n *node) publish(subject, payload string, notLocally bool) {
 	}
 	for to, peer := range n.nodes {
 		if to == chosen || n.remote[interest{to, subject, ""}]+n.remote[interest{to, ">", ""}] > 0 {
-			n.route(to, func() { peer.deal(subject, payload, to == chosen) })
+			n.route(to, func() { peer.routed(subject, payload, to == chosen) })
+		}
+	}
+}
+
+// routed takes a message from a route. One for a queue member who has left is
+// passed on to another, whose node gives it to its plain subscriptions too.
+func (n *node) routed(subject, payload string, toQueue bool) {
+	if n.deal(subject, payload, toQueue) || !toQueue {
+		return
+	}
+	for to, peer := range n.nodes {
+		if n.remote[interest{to, subject, "q"}] > 0 {
+			n.route(to, func() { peer.routed(subject, payload, true) })
+			return
 		}
 	}
 }
@@ -247,7 +261,7 @@ func (c *client) tick() {
 // loseNew kills the link to the new node, unless the client is on it.
 func (c *client) loseNew() {
 	if c.machine != nil && c.on == 0 {
-		c.machine.lostNew(errBacklog)
+		c.machine.lostNew(errBacklog, c.now)
 		c.hangUp(1)
 		c.collect()
 	}
@@ -294,9 +308,9 @@ func (c *client) collect() {
 	if m.decided() && !c.cut[1-c.on] {
 		c.hangUp(1 - c.on)
 	}
-	if m.over(c.now) {
+	if c.err = m.err; m.over(c.now) {
 		m.finish()
-		c.machine, c.err = nil, m.err
+		c.machine = nil
 	}
 	c.read(m.toApp)
 	m.toApp = nil

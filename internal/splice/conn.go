@@ -47,10 +47,17 @@ type leg struct {
 }
 
 // New returns a connection on s. The client must be allowed to publish and
-// subscribe under the inbox prefix.
-func New(s *link.Stream, noEcho bool, inbox string) *Conn {
+// subscribe under the inbox prefix. last is its previous connection, or nil.
+func New(s *link.Stream, noEcho bool, inbox string, last *Conn) *Conn {
 	c := &Conn{noEcho: noEcho, inbox: inbox, current: &leg{Stream: s}, wake: make(chan struct{}, 1), subs: table{subs: map[string]*sub{}}}
 	c.changed.L = &c.mu
+	if last != nil {
+		last.mu.Lock()
+		defer last.mu.Unlock()
+		if c.machine = last.machine.sequel(&c.subs); c.machine != nil {
+			c.next, last.machine = c.current, nil
+		}
+	}
 	return c
 }
 
@@ -183,7 +190,7 @@ func (c *Conn) feed(l *leg, data []byte, err error) {
 		}
 	case m != nil && l == c.next:
 		if m.fromNew(data, now); err != nil {
-			m.lostNew(err)
+			m.lostNew(err, now)
 		}
 	case l == c.current:
 		c.subs.count(data, false)

@@ -3,11 +3,8 @@ package splice
 import (
 	"bytes"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/internal/wire"
 )
@@ -75,8 +72,13 @@ func (m *machine) fromOld(data []byte, now time.Time) {
 		case isProbe:
 		case f.isMessage:
 			s := m.subs.find(f.sid)
-			// "No responders" is the old server's own word, and has no copy.
-			if s != nil && s.queue == "" && m.match != nil && !bytes.HasPrefix(f.payload, []byte("NATS/1.0 503")) {
+			switch {
+			case s == nil || s.queue != "" || m.match == nil:
+			case m.phase == stayed:
+				if len(m.handed) > 0 && m.match.isTwin(f.all, now) {
+					return
+				}
+			case !bytes.HasPrefix(f.payload, []byte("NATS/1.0 503")): // "no responders" has no copy
 				m.match.fromOld(s, f.all)
 			}
 			m.deliver(s, f.all)
@@ -114,21 +116,15 @@ func (m *machine) messageFromNew(f frame, now time.Time) {
 		m.halfRound(token)
 		return
 	}
-	sid, suffix, boosted := bytes.Cut(f.sid, []byte("."))
-	if boosted {
-		at := bytes.IndexByte(f.line, ' ') + len(f.subject) + len("  ") + len(sid)
-		f.all = slices.Concat(f.all[:at], f.all[at+len(".")+len(suffix):])
-	}
-	s := m.subs.find(sid)
-	if s != nil && !boosted {
+	s := m.subs.find(f.sid)
+	if s != nil {
 		s.onNew++
 	}
-
 	switch {
 	case isProbe:
 	case s == nil:
 		// A subscription that is draining still wants what is not a copy.
-		if m.leftQueues[string(sid)] || m.phase == tail && !m.match.isTwin(f.all, now) {
+		if m.leftQueues[string(f.sid)] || m.phase == tail && !m.match.isTwin(f.all, now) {
 			m.deliver(nil, f.all)
 		}
 	case s.queue != "": // the cluster has dealt it to this link alone
@@ -137,7 +133,7 @@ func (m *machine) messageFromNew(f frame, now time.Time) {
 		if !m.match.isTwin(f.all, now) {
 			m.deliver(s, f.all)
 		}
-	case m.phase < tail && m.match != nil:
+	case m.match != nil:
 		m.match.fromNew(s, f.all)
 	}
 }
@@ -146,7 +142,7 @@ func (m *machine) lineFromNew(line []byte, now time.Time) {
 	switch op, arg := wire.Parse(line); {
 	case op == wire.Pong && m.awaitsPong:
 		if m.awaitsPong = false; m.phase == retreating {
-			m.phase = stayed
+			m.stay(now)
 		}
 	case m.phase == tail:
 		m.toApp = append(m.toApp, line...)
@@ -154,7 +150,6 @@ func (m *machine) lineFromNew(line []byte, now time.Time) {
 		m.toNew = append(m.toNew, wire.PongLine...)
 	case op == wire.InfoOp:
 		m.info = bytes.Clone(line)
-	case op == wire.Err && len(m.boosters) > 0 && wire.ParseError(arg).HasPrefix(nats.MAX_SUBSCRIPTIONS_ERR):
 	case op == wire.Err:
 		m.refused("the new server refused a subscription or the probe", arg, now)
 	}

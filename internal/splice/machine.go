@@ -26,8 +26,7 @@ type phase int
 const (
 	probing    phase = iota // until a first probe gets round
 	priming                 // the old link's messages are counted; then the new one subscribes
-	overlap                 // both deliver, until the matcher finds them in step
-	boosting                // queue groups are drawn to the new link
+	overlap                 // queue members leave the old link; both deliver until they are in step
 	closing                 // writes are held, and one round clears both links
 	cutting                 // the old link unsubscribes, and one round drains it
 	tail                    // the client is on the new link, which still owes some copies
@@ -40,13 +39,6 @@ const (
 	settlePatience  = 3 * time.Second
 	retreatPatience = 500 * time.Millisecond
 	roundPause      = 2 * time.Millisecond
-
-	// A server drops a queue message that was routed to it for a member who has
-	// just left. So before the old link leaves, the new one joins each group
-	// many times over, and the other servers send it nearly everything.
-	boostTime   = 5 * time.Millisecond
-	maxBoost    = 256
-	maxBoosters = 4096
 
 	// probeSID is a number, so that nats.go ignores a probe that comes late.
 	probeSID = "9000000000000000000"
@@ -76,13 +68,12 @@ type machine struct {
 	deadline time.Time
 	token    int       // of the round under way
 	due      time.Time // when to send the next token; zero while one is out
-	boosted  time.Time
 
-	oldIn, newIn []byte          // the start of a frame
-	fresh, ahead []*sub          // not on the new link yet; ahead of the probe that is out
-	leftQueues   map[string]bool // by sid, the members that have ended in mid-move
-	boosters     []string
-	awaitsPong   bool // on the new link
+	oldIn, newIn   []byte          // the start of a frame
+	fresh, ahead   []*sub          // not on the new link yet; ahead of the probe that is out
+	leftQueues     map[string]bool // by sid, the members that have ended in mid-move
+	joined, handed []*sub          // queue members: on both links; on the new one alone
+	awaitsPong     bool            // on the new link
 
 	holding bool
 	held    []byte
@@ -139,7 +130,9 @@ func (m *machine) halfRound(token int) {
 	for _, s := range m.ahead {
 		if !s.gone {
 			s.onNew, s.since = 0, m.match.epoch()
-			m.toNew = s.appendSub(m.toNew, s.sid)
+			if m.toNew = s.appendSub(m.toNew, s.sid); s.queue != "" {
+				m.joined = append(m.joined, s)
+			}
 		}
 	}
 	m.toNew, m.ahead = appendToken(m.toNew, m.probe+".old", token), nil
@@ -167,18 +160,15 @@ func (m *machine) fullRound(token int, now time.Time) {
 		m.holding = m.noEcho
 		m.fresh, m.subs.changed = slices.Collect(maps.Values(m.subs.subs)), m.mirror
 	case priming, overlap:
-		if m.phase = overlap; m.match.endRound(now) {
-			m.boost(now)
+		m.phase = overlap
+		m.handOverQueues()
+		if m.match.endRound(now) {
+			m.phase, m.holding = closing, true
+			m.match.disownYoung()
 		} else if !m.match.hurried() {
 			m.due = now.Add(roundPause)
 			return
 		}
-	case boosting:
-		if now.Sub(m.boosted) < boostTime {
-			m.due = m.boosted.Add(boostTime)
-			return
-		}
-		m.close()
 	case closing:
 		m.phase = cutting
 		for sid := range m.subs.subs {
@@ -191,37 +181,22 @@ func (m *machine) fullRound(token int, now time.Time) {
 	m.sendToken()
 }
 
-func (m *machine) close() {
-	m.phase, m.holding = closing, true
-	m.match.disownYoung()
-}
-
-func (m *machine) boost(now time.Time) {
-	var members []*sub
-	for _, s := range m.subs.subs {
-		if s.queue != "" {
-			members = append(members, s)
-		}
+// handOverQueues takes off the old link the queue members that its server now
+// knows to be on the new one. That server passes on what was routed to it for
+// them, and the new server then gives those messages to its plain subscriptions
+// a second time. So this comes early, and the matcher waits for it to pass.
+func (m *machine) handOverQueues() {
+	for _, s := range m.joined {
+		m.toOld = appendUnsub(m.toOld, s.sid)
+		m.match.startOver()
 	}
-	if len(members) == 0 {
-		m.close()
-		return
-	}
-	m.phase, m.boosted = boosting, now
-	for _, s := range members {
-		for i := range min(maxBoost, maxBoosters/len(members)) {
-			sid := s.sid + "." + strconv.Itoa(i)
-			m.toNew, m.boosters = s.appendSub(m.toNew, sid), append(m.boosters, sid)
-		}
-	}
+	m.handed, m.joined = append(m.handed, m.joined...), nil
 }
 
 // swap puts the client on the new link.
 func (m *machine) swap(now time.Time) {
 	m.phase, m.oldIn = tail, nil
-	for _, s := range m.subs.subs {
-		s.skew = 0
-	}
+	owed := m.match.owedBySub()
 	for _, e := range m.match.swap(now) {
 		if !e.sub.gone {
 			m.deliver(e.sub, e.frame)
@@ -229,7 +204,7 @@ func (m *machine) swap(now time.Time) {
 	}
 	m.toApp = append(m.toApp, m.info...)
 	for _, s := range m.subs.subs {
-		s.skew += s.onNew - s.delivered
+		s.skew = s.onNew + owed[s] - s.delivered
 		m.toNew = s.appendLimit(m.toNew)
 	}
 	m.tidyNew()
@@ -238,9 +213,7 @@ func (m *machine) swap(now time.Time) {
 // tidyNew ends what the move itself has made on the new link, with a PING to
 // show when that is done.
 func (m *machine) tidyNew() {
-	for _, sid := range append(m.boosters, probeSID) {
-		m.toNew = appendUnsub(m.toNew, sid)
-	}
+	m.toNew = appendUnsub(m.toNew, probeSID)
 	m.toNew, m.awaitsPong, m.subs.changed = append(m.toNew, wire.PingLine...), true, nil
 }
 
@@ -250,7 +223,7 @@ func (m *machine) interrupt(cause error, now time.Time) {
 	case m.phase == cutting:
 		m.swap(now)
 	case m.phase == retreating:
-		m.phase = stayed
+		m.stay(now)
 	case m.phase < cutting:
 		// Queue messages that the new link has been dealt are still collected.
 		m.retreat(cause)
@@ -262,9 +235,35 @@ func (m *machine) interrupt(cause error, now time.Time) {
 	}
 }
 
+// retreat gives the old link back what it has given up.
 func (m *machine) retreat(cause error) {
-	m.phase, m.err, m.match, m.subs.changed = retreating, cause, nil, nil
+	back := m.handed
+	if m.phase == cutting {
+		back = slices.Collect(maps.Values(m.subs.subs))
+	}
+	for _, s := range back {
+		if s.skew = -s.delivered; !s.gone {
+			m.toOld = s.appendLimit(s.appendSub(m.toOld, s.sid))
+		}
+	}
+	m.phase, m.err, m.subs.changed = retreating, cause, nil
 	m.toOld = appendUnsub(m.toOld, probeSID)
+}
+
+// stay ends a retreat. The copies that the new link owed may still turn up:
+// passed on to the old link, or after an ordinary move to the same server.
+func (m *machine) stay(now time.Time) {
+	if m.phase = stayed; m.match != nil {
+		m.match.swap(now)
+	}
+}
+
+// sequel returns a machine that drops those copies on the client's next link.
+func (m *machine) sequel(subs *table) *machine {
+	if m == nil || m.phase != stayed || m.match == nil {
+		return nil
+	}
+	return &machine{options: m.options, subs: subs, match: m.match, phase: tail}
 }
 
 // lostOld acts on the end of the old link.
@@ -278,18 +277,12 @@ func (m *machine) lostOld(cause error, now time.Time) {
 }
 
 // lostNew acts on the end of the new link.
-func (m *machine) lostNew(cause error) {
-	if m.phase == cutting {
-		for _, s := range m.subs.subs {
-			s.skew = -s.delivered
-			m.toOld = s.appendLimit(s.appendSub(m.toOld, s.sid))
-		}
-	}
+func (m *machine) lostNew(cause error, now time.Time) {
 	if m.phase <= cutting {
 		m.retreat(fmt.Errorf("the new link ended in mid-move: %w", cause))
 	}
 	if m.phase == retreating {
-		m.phase = stayed
+		m.stay(now)
 	}
 }
 
@@ -313,7 +306,7 @@ func (m *machine) over(now time.Time) bool {
 	if !m.decided() || m.holding || len(m.toOld)+len(m.toNew) > 0 {
 		return false
 	}
-	return m.phase == stayed || !m.awaitsPong && m.match.spent(now)
+	return (m.phase == stayed || !m.awaitsPong) && (m.match == nil || m.match.spent(now))
 }
 
 // finish hands the client the start of a frame that the machine was keeping.

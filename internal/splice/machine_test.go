@@ -117,7 +117,7 @@ func TestPlainSubscriptionsGetEachMessageOnceAndInOrder(t *testing.T) {
 
 func TestStalledRoutesCauseNoDuplicates(t *testing.T) {
 	eachSeed(t, 50, hop, 100*time.Millisecond, false, func(s story) {
-		s.write("SUB a 1\r\n")
+		s.write("SUB a 1\r\nSUB a q 2\r\n")
 		for _, n := range s.nodes { // other subscribers keep the routes full
 			n.remote[interest{0, "a", ""}]++
 			n.remote[interest{1, "a", ""}]++
@@ -126,23 +126,21 @@ func TestStalledRoutesCauseNoDuplicates(t *testing.T) {
 		s.numbered("a")
 		s.run()
 		s.check("1", false)
+		s.check("2", true)
 	})
 }
 
-func TestQueueGroupGetsNoDuplicatesAndHardlyLoses(t *testing.T) {
-	const seeds = 30
-	lost := 0
-	eachSeed(t, seeds, hop, 0, false, func(s story) {
+func TestQueueGroupBesideAPlainSubscription(t *testing.T) {
+	eachSeed(t, 30, hop, 0, false, func(s story) {
 		s.write("SUB a q 1\r\nSUB a 2\r\n")
 		s.numbered("a")
 		s.run()
 
 		require.Equal(s.t, 1, s.on, s.err)
-		lost += s.check("1", true)
+		assert.Zero(s.t, s.check("1", true))
 		assert.Zero(s.t, s.check("2", false))
 		assert.Len(s.t, s.nodes[1].subs, 2)
 	})
-	assert.LessOrEqual(t, uint64(lost), *effort, "in %d moves", seeds**effort)
 }
 
 func TestLimitsAndChangesInMidMove(t *testing.T) {
@@ -257,4 +255,22 @@ func TestMemoryIsBounded(t *testing.T) {
 	})
 	s.run()
 	require.ErrorIs(t, s.err, errBacklog)
+}
+
+func TestBacklogIsNotDeliveredAgainAfterTheOrdinaryMove(t *testing.T) {
+	eachSeed(t, 3, hop, 0, false, func(s story) {
+		s.write("SUB a 1\r\n")
+		s.nodes[2].remote[interest{1, "a", ""}]++ // another subscriber
+		s.after(2*moveAt+5*time.Millisecond, func() { s.nodes[2].routes[1].last = s.now.Add(settlePatience + time.Second) })
+		s.numbered("a")
+		s.after(settlePatience+time.Second/2, func() {
+			require.ErrorIs(s.t, s.err, errBacklog)
+			s.hangUp(0)
+			s.subs = table{subs: map[string]*sub{}}
+			s.machine, s.on, s.cut[1] = s.machine.sequel(&s.subs), 1, false
+			s.write("SUB a 1\r\n")
+		})
+		s.run()
+		assert.Zero(s.t, s.check("1", false))
+	})
 }

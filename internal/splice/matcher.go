@@ -55,6 +55,7 @@ type matcher struct {
 	round            int
 	touched, resting []*tally // in this round, and in the last
 	repeated         []*tally
+	earliest         int // the epoch from which a first window may start
 	caughtUp         int // the epoch after that in which a first window was found
 	from             int // the first epoch of the second window
 
@@ -87,7 +88,7 @@ type epoch struct {
 }
 
 func newMatcher(now time.Time) *matcher {
-	return &matcher{seed: maphash.MakeSeed(), tallies: map[uint64]*tally{}, epochs: make([]epoch, 1), start: now, round: 1}
+	return &matcher{seed: maphash.MakeSeed(), tallies: map[uint64]*tally{}, epochs: make([]epoch, 1), start: now, round: 1, earliest: 1}
 }
 
 func (m *matcher) epoch() int { return len(m.epochs) - 1 }
@@ -160,7 +161,7 @@ func (m *matcher) endRound(now time.Time) bool {
 	m.epochs, m.epochStart = append(m.epochs, epoch{}), now
 	m.early = slices.DeleteFunc(m.early, func(e *early) bool { return e.frame == nil })
 	switch {
-	case m.caughtUp == 0 && m.findWindow(1) > 0:
+	case m.caughtUp == 0 && m.findWindow(m.earliest) > 0:
 		m.caughtUp = m.epoch()
 	case m.caughtUp > 0 && m.from == 0:
 		m.from = m.findWindow(m.caughtUp)
@@ -222,6 +223,20 @@ func (m *matcher) disownYoung() {
 	}
 }
 
+// startOver discards the windows found so far.
+func (m *matcher) startOver() { m.earliest, m.caughtUp, m.from = m.epoch()+1, 0, 0 }
+
+// owedBySub counts the copies that the new link is sure to bring yet.
+func (m *matcher) owedBySub() map[*sub]int {
+	owed := map[*sub]int{}
+	for _, t := range m.tallies {
+		if t.credit > 0 && !t.stray() {
+			owed[t.sub] += t.credit
+		}
+	}
+	return owed
+}
+
 // swap returns, in order, the messages that only the new link has brought.
 // Where the counts leave doubt, a message is lost and not repeated.
 func (m *matcher) swap(now time.Time) []*early {
@@ -230,9 +245,7 @@ func (m *matcher) swap(now time.Time) []*early {
 		if len(t.waiting) > 0 && t.waiting[0].epoch < m.from {
 			m.drop(t.waiting...)
 		}
-		if m.owed += t.credit; !t.stray() {
-			t.sub.skew += t.credit
-		}
+		m.owed += t.credit
 		return t.credit == 0
 	})
 	only := slices.DeleteFunc(m.early, func(e *early) bool { return e.frame == nil })
