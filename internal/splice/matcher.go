@@ -255,11 +255,14 @@ func (m *matcher) swap(now time.Time) []*early {
 
 func (t *tally) stray() bool { return t.last < t.sub.since+firstEpochs }
 
+// isStray says that a copy is unlikely, which only a window can have shown.
+func (m *matcher) isStray(t *tally) bool { return m.from > 0 && t.stray() }
+
 // isTwin reports whether the old link has delivered a message that the new one
 // brings after the swap.
 func (m *matcher) isTwin(frame []byte, now time.Time) bool {
 	t := m.tallies[maphash.Bytes(m.seed, frame)]
-	if t == nil || t.credit == 0 || t.stray() && now.Sub(m.swapped) > strayPatience {
+	if t == nil || t.credit == 0 || m.isStray(t) && now.Sub(m.swapped) > strayPatience {
 		return false
 	}
 	t.credit, m.owed = t.credit-1, m.owed-1
@@ -271,7 +274,7 @@ func (m *matcher) spent(now time.Time) bool {
 	since := now.Sub(m.swapped)
 	if since > strayPatience && since <= twinPatience {
 		for _, t := range m.tallies {
-			if t.credit > 0 && !t.stray() {
+			if t.credit > 0 && !m.isStray(t) {
 				return false
 			}
 		}
