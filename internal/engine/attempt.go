@@ -60,7 +60,7 @@ func (e *Engine) attempt(ctx context.Context, client Client, avoid string, serve
 
 // dial gets as far as the greeting of a server that the Config allows.
 func (e *Engine) dial(ctx context.Context, server discovery.Server) (*link.Link, *failover.AttemptError) {
-	settings, err := settingsFor(&e.cfg, server)
+	settings, err := SettingsFor(&e.cfg, server)
 	if err == nil {
 		err = e.allow(ctx, server)
 	}

@@ -87,9 +87,9 @@ func withDefaults(cfg failover.Config) failover.Config {
 	return cfg
 }
 
-// settingsFor lays the groups that s sets itself over its profile, or over the
+// SettingsFor lays the groups that s sets itself over its profile, or over the
 // defaults.
-func settingsFor(cfg *failover.Config, s discovery.Server) (discovery.Settings, error) {
+func SettingsFor(cfg *failover.Config, s discovery.Server) (discovery.Settings, error) {
 	base, own := cfg.Defaults, s.Settings
 	if s.Profile != "" {
 		var ok bool
