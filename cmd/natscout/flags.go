@@ -1,0 +1,132 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natscout/natscout/discovery"
+)
+
+const defaultTimeout = 5 * time.Second
+
+// addTimeout adds --timeout to cmd. Call the result in RunE: it gives the flag,
+// else NATS_TIMEOUT, else the default, or a usage error.
+func (a *app) addTimeout(cmd *cobra.Command, usage string) func() (time.Duration, error) {
+	flag := cmd.Flags().Duration("timeout", defaultTimeout, usage)
+	return func() (time.Duration, error) {
+		timeout, from := *flag, "--timeout"
+		if env := a.getenv("NATS_TIMEOUT"); env != "" && !cmd.Flags().Changed("timeout") {
+			from = "NATS_TIMEOUT"
+			var err error
+			if timeout, err = time.ParseDuration(env); err != nil {
+				return 0, usagef("%s: %q is not a duration such as 5s", from, env)
+			}
+		}
+		if timeout <= 0 {
+			return 0, usagef("%s must be more than 0", from)
+		}
+		return timeout, nil
+	}
+}
+
+// connectFlags are the login and TLS flags of the nats command. The
+// environment is read late, so that no secret becomes a default in the help.
+type connectFlags struct {
+	getenv func(string) string
+
+	user, password, token, creds, nkey string
+	cert, key, ca                      string
+	tlsFirst                           bool
+}
+
+// addConnectFlags adds the login and TLS flags to cmd. Call settings in RunE.
+func (a *app) addConnectFlags(cmd *cobra.Command) *connectFlags {
+	c, f := &connectFlags{getenv: a.getenv}, cmd.Flags()
+	f.StringVar(&c.user, "user", "", "user `name`, or a token ($NATS_USER)")
+	f.StringVar(&c.password, "password", "", "the user's password ($NATS_PASSWORD)")
+	f.StringVar(&c.token, "token", "", "login token ($NATS_TOKEN)")
+	f.StringVar(&c.creds, "creds", "", "credentials `file` ($NATS_CREDS)")
+	f.StringVar(&c.nkey, "nkey", "", "nkey seed `file` ($NATS_NKEY)")
+	f.StringVar(&c.cert, "tlscert", "", "client certificate `file` ($NATS_CERT)")
+	f.StringVar(&c.key, "tlskey", "", "client key `file` ($NATS_KEY)")
+	f.StringVar(&c.ca, "tlsca", "", "`file` of authorities to trust ($NATS_CA)")
+	f.BoolVar(&c.tlsFirst, "tlsfirst", false, "start TLS before INFO ($NATS_TLSFIRST)")
+	for _, name := range []string{"creds", "nkey", "tlscert", "tlskey", "tlsca"} {
+		_ = cmd.MarkFlagFilename(name) // it fails only for an unknown flag
+	}
+	return c
+}
+
+// settings returns what the flags and the environment say, or a usage error.
+// Files are checked now, and read again for each attempt.
+func (c *connectFlags) settings() (discovery.Settings, error) {
+	login, err := c.login()
+	if err != nil {
+		return discovery.Settings{}, err
+	}
+	s := discovery.Settings{Login: login, TLSFirst: c.tlsFirst}
+	if env := c.getenv("NATS_TLSFIRST"); env != "" && !s.TLSFirst {
+		if s.TLSFirst, err = strconv.ParseBool(env); err != nil {
+			return discovery.Settings{}, usagef("NATS_TLSFIRST: %q is neither true nor false", env)
+		}
+	}
+
+	ca := cmp.Or(c.ca, c.getenv("NATS_CA"))
+	cert := cmp.Or(c.cert, c.getenv("NATS_CERT"))
+	key := cmp.Or(c.key, c.getenv("NATS_KEY"))
+	if (cert == "") != (key == "") {
+		return discovery.Settings{}, usagef("--tlscert and --tlskey go together")
+	}
+	if ca != "" || cert != "" {
+		s.GetTLS = discovery.TLSFiles(ca, cert, key)
+		if _, err := s.GetTLS(context.Background(), discovery.Server{}); err != nil {
+			return discovery.Settings{}, withCode(exitUsage, err)
+		}
+	}
+	return s, nil
+}
+
+// login returns nil if there is none. A flag that picks a way to log in sets
+// aside the environment's.
+func (c *connectFlags) login() (*discovery.Login, error) {
+	user, token, creds, nkey := c.user, c.token, c.creds, c.nkey
+	if cmp.Or(user, token, creds, nkey) == "" {
+		user, token = c.getenv("NATS_USER"), c.getenv("NATS_TOKEN")
+		creds, nkey = c.getenv("NATS_CREDS"), c.getenv("NATS_NKEY")
+	}
+	password := cmp.Or(c.password, c.getenv("NATS_PASSWORD"))
+
+	login := discovery.Login{Token: token, CredsFile: cmp.Or(creds, nkey)}
+	switch {
+	case creds != "" && nkey != "":
+		return nil, usagef("give --creds or --nkey, not both")
+	case user != "" && token != "":
+		return nil, usagef("give --user or --token, not both")
+	case user == "" && c.password != "":
+		return nil, usagef("--password needs --user")
+	case user != "" && password != "":
+		login.User, login.Password = user, password
+	case user != "":
+		login.Token = user
+	case token == "" && login.CredsFile == "":
+		return nil, nil
+	}
+	if login.CredsFile != "" {
+		if _, err := os.Stat(login.CredsFile); err != nil {
+			// The name stays out: it may be the seed itself, given by mistake.
+			name := "--nkey"
+			if creds != "" {
+				name = "--creds"
+			}
+			return nil, withCode(exitUsage, fmt.Errorf("%s must name a file: %w", name, errors.Unwrap(err)))
+		}
+	}
+	return &login, nil
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/source"
+)
+
+// sourceHelp is for the help of each command that takes sources.
+const sourceHelp = `A SOURCE is a URL. Without one, $NATS_URL is used.
+
+  nats://host:4222                  a server; also tls://, ws:// and wss://
+  etcd://host:2379/prefix           the records under a prefix in etcd
+  consul://host:8500/service        the healthy instances of a Consul service
+  dns+srv://_nats._tcp.example.com  the SRV records of a name
+  dns://name:4222                   the addresses of a name
+  file:///path                      the records in a file`
+
+// sources are opened SOURCE arguments.
+type sources []source.Source
+
+// openSources opens args, or NATS_URL if there are none. Its error is a usage
+// error. The caller closes the result.
+func (a *app) openSources(args []string) (sources, error) {
+	if len(args) == 0 {
+		url := a.getenv("NATS_URL")
+		if url == "" {
+			return nil, usagef("no source: give one, such as nats://127.0.0.1:4222, or set NATS_URL")
+		}
+		args = []string{url}
+	}
+	var opened sources
+	schemes := source.Schemes(a.getenv)
+	for _, arg := range args {
+		s, err := schemes.Open(arg)
+		if err != nil {
+			opened.close()
+			return nil, withCode(exitUsage, err)
+		}
+		opened = append(opened, s)
+	}
+	return opened, nil
+}
+
+// backends returns the sources' backends, in the order of the arguments.
+func (ss sources) backends() []discovery.Backend {
+	backends := make([]discovery.Backend, len(ss))
+	for i, s := range ss {
+		backends[i] = s.Backend
+	}
+	return backends
+}
+
+func (ss sources) close() {
+	for _, s := range ss {
+		if s.Close != nil {
+			s.Close()
+		}
+	}
+}
