@@ -55,10 +55,10 @@ func (s story) until(end time.Duration, gap func() time.Duration, do func()) {
 	s.after(moveAt/2, next)
 }
 
-// numbered has each node publish its name and a count.
-func (s story) numbered(subject string) {
+// numbered has each node publish its name and a count on the subject a.
+func (s story) numbered() {
 	for _, n := range s.nodes {
-		s.repeat(time.Millisecond, func() { n.publish(subject, s.next(strconv.Itoa(n.id)), false) })
+		s.repeat(time.Millisecond, func() { n.publish("a", s.next(strconv.Itoa(n.id)), false) })
 	}
 }
 
@@ -97,7 +97,7 @@ const hop = 300 * time.Microsecond
 func TestPlainSubscriptionsGetEachMessageOnceAndInOrder(t *testing.T) {
 	eachSeed(t, 20, hop, 0, false, func(s story) {
 		s.write("SUB a 1\r\nSUB a 2\r\nSUB > 3\r\n")
-		s.numbered("a")
+		s.numbered()
 		pings := 0
 		s.repeat(time.Millisecond, func() {
 			s.publishOwn("a")
@@ -123,7 +123,7 @@ func TestStalledRoutesCauseNoDuplicates(t *testing.T) {
 			n.remote[interest{1, "a", ""}]++
 			delete(n.remote, interest{n.id, "a", ""})
 		}
-		s.numbered("a")
+		s.numbered()
 		s.run()
 		s.check("1", false)
 		s.check("2", true)
@@ -133,7 +133,7 @@ func TestStalledRoutesCauseNoDuplicates(t *testing.T) {
 func TestQueueGroupBesideAPlainSubscription(t *testing.T) {
 	eachSeed(t, 30, hop, 0, false, func(s story) {
 		s.write("SUB a q 1\r\nSUB a 2\r\n")
-		s.numbered("a")
+		s.numbered()
 		s.run()
 
 		require.Equal(s.t, 1, s.on, s.err)
@@ -145,7 +145,7 @@ func TestQueueGroupBesideAPlainSubscription(t *testing.T) {
 
 func TestLimitsAndChangesInMidMove(t *testing.T) {
 	eachSeed(t, 10, hop, 0, false, func(s story) {
-		s.numbered("a")
+		s.numbered()
 		limits := map[string]int{}
 		for sid := range 30 {
 			id, limit, begin := strconv.Itoa(sid), 1+s.rand.IntN(200), s.within(150*time.Millisecond)
@@ -209,7 +209,7 @@ func TestClientStaysWhenTheNewLinkDies(t *testing.T) {
 	stayedIn, fatal := map[phase]int{}, probing
 	eachSeed(t, 48, hop, 0, false, func(s story) {
 		s.write("SUB a 1\r\nSUB b q 2\r\n")
-		s.numbered("a")
+		s.numbered()
 		s.repeat(time.Millisecond, func() { s.publishOwn("a") })
 		fatal = (fatal + 1) % tail
 		s.repeat(50*time.Microsecond, func() {
@@ -234,7 +234,7 @@ func TestBacklogThatDoesNotClearEndsTheMove(t *testing.T) {
 	eachSeed(t, 3, hop, 0, false, func(s story) {
 		s.write("SUB a 1\r\n")
 		s.nodes[2].routes[1].last = s.now.Add(time.Minute)
-		s.numbered("a")
+		s.numbered()
 		s.run()
 		require.ErrorIs(s.t, s.err, errBacklog)
 		assert.Zero(s.t, s.on)
@@ -262,7 +262,7 @@ func TestBacklogIsNotDeliveredAgainAfterTheOrdinaryMove(t *testing.T) {
 		s.write("SUB a 1\r\n")
 		s.nodes[2].remote[interest{1, "a", ""}]++ // another subscriber
 		s.after(2*moveAt+5*time.Millisecond, func() { s.nodes[2].routes[1].last = s.now.Add(settlePatience + time.Second) })
-		s.numbered("a")
+		s.numbered()
 		s.after(settlePatience+time.Second/2, func() {
 			require.ErrorIs(s.t, s.err, errBacklog)
 			s.hangUp(0)
