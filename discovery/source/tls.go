@@ -1,0 +1,63 @@
+package source
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/natscout/natscout/internal/text"
+)
+
+// registryTLS says how to secure the connection to a registry.
+type registryTLS struct {
+	caFile, caDir     string
+	certFile, keyFile string
+	serverName        string
+	skipVerify        bool
+}
+
+func tlsParams(p *params) registryTLS {
+	return registryTLS{caFile: p.text("cacert"), certFile: p.text("cert"), keyFile: p.text("key"), serverName: p.text("tls_server_name")}
+}
+
+// or fills in what r leaves open. The roots count as one setting, and so do a
+// certificate and its key.
+func (r registryTLS) or(other registryTLS) registryTLS {
+	if r.caFile == "" {
+		r.caFile, r.caDir, r.skipVerify = other.caFile, other.caDir, other.skipVerify
+	}
+	if r.certFile == "" && r.keyFile == "" {
+		r.certFile, r.keyFile = other.certFile, other.keyFile
+	}
+	r.serverName = cmp.Or(r.serverName, other.serverName)
+	return r
+}
+
+// config reads the files. The client's certificate is read again for each
+// handshake, so that it can rotate.
+func (r registryTLS) config() (*tls.Config, error) {
+	if (r.certFile == "") != (r.keyFile == "") {
+		return nil, errors.New("a client certificate and its key must be given together")
+	}
+	cfg, err := api.SetupTLSConfig(&api.TLSConfig{CAFile: r.caFile, CAPath: r.caDir, Address: r.serverName, InsecureSkipVerify: r.skipVerify})
+	if err != nil {
+		return nil, fmt.Errorf("TLS: %s", text.Escape(err.Error()))
+	}
+	if r.certFile == "" {
+		return cfg, nil
+	}
+	cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		cert, err := tls.LoadX509KeyPair(r.certFile, r.keyFile)
+		if err != nil {
+			return nil, fmt.Errorf("the client certificate %s: %s", text.Excerpt(r.certFile), text.Excerpt(err.Error()))
+		}
+		return &cert, nil
+	}
+	if _, err := cfg.GetClientCertificate(nil); err != nil {
+		return nil, err
+	}
+	return cfg, nil
+}
