@@ -62,6 +62,17 @@ func (a *app) warnf(format string, args ...any) {
 	fmt.Fprintln(a.stderr, s.paint(yellow, "warning:"), text.Escape(fmt.Sprintf(format, args...)))
 }
 
+// printTimed prints one escaped line of a running account: the time, a word for
+// what has happened, and its detail.
+func (a *app) printTimed(w io.Writer, c color, word, detail string) error {
+	s, now := a.style(w), time.Now().Format(time.RFC3339)
+	if s.width > 0 {
+		now = time.Now().Format(time.TimeOnly)
+	}
+	_, err := fmt.Fprintln(w, s.paint(faint, now), s.paint(c, fmt.Sprintf("%-9s", word)), text.Escape(detail))
+	return err
+}
+
 // progress shows what the command is waiting for, if stderr is a terminal and
 // the wait is long enough to notice. Call stop once, before printing anything.
 func (a *app) progress(what string) (stop func()) {

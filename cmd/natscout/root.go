@@ -40,7 +40,10 @@ func newRootCommand(a *app) *cobra.Command {
 	root.SetErr(a.stderr)
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.AddCommand(
-	// commands
+		newDoctorCommand(a),
+		newListCommand(a),
+		newWatchCommand(a),
+		newRegisterCommand(a),
 	)
 	return root
 }

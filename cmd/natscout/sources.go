@@ -52,8 +52,6 @@ func (ss sources) backends() []discovery.Backend {
 
 func (ss sources) close() {
 	for _, s := range ss {
-		if s.Close != nil {
-			s.Close()
-		}
+		_ = s.Close() // the command has its outcome by now
 	}
 }

@@ -1,0 +1,179 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/catalog"
+)
+
+// listing is what the sources say at one moment. It and its parts are the JSON
+// that list and watch print: fields may be added, but never changed.
+type listing struct {
+	Servers []listedServer `json:"servers"`
+	Sources []listedSource `json:"sources"`
+}
+
+// listedServer has the fields of a record, with every default spelled out.
+type listedServer struct {
+	URL      string            `json:"url"`
+	Name     string            `json:"name"`
+	Zone     string            `json:"zone"`
+	Priority int               `json:"priority"`
+	Weight   int               `json:"weight"`
+	Draining bool              `json:"draining"`
+	Profile  string            `json:"profile"`
+	Labels   map[string]string `json:"labels"`
+	Source   string            `json:"source"`
+
+	key string
+}
+
+type listedSource struct {
+	Name    string          `json:"name"`
+	Servers int             `json:"servers"`
+	Skipped []skippedRecord `json:"skipped"`
+	Error   string          `json:"error,omitempty"`
+
+	answered      bool // with a list or an error
+	misconfigured bool
+}
+
+type skippedRecord struct {
+	Place  string `json:"place"`
+	Reason string `json:"reason"`
+}
+
+func (r skippedRecord) String() string {
+	if r.Place == "" {
+		return r.Reason
+	}
+	return "skipped " + r.Place + ": " + r.Reason
+}
+
+// lister follows sources, and merges their lists as a connection does.
+type lister struct {
+	catalog *catalog.Catalog
+	timeout time.Duration
+}
+
+// newLister follows the sources until ctx ends.
+func newLister(ctx context.Context, ss sources, timeout time.Duration) lister {
+	return lister{timeout: timeout, catalog: catalog.New(ctx, catalog.Options{
+		Backends: ss.backends(),
+		Patience: timeout,
+		Emit:     func(failover.Event) {},
+	})}
+}
+
+// first returns the listing once every source has answered, or the timeout has
+// passed. It fails only if ctx ends.
+func (l lister) first(ctx context.Context) (listing, error) {
+	timeout := time.After(l.timeout)
+	for {
+		now, changed := l.current()
+		if !slices.ContainsFunc(now.Sources, func(s listedSource) bool { return !s.answered }) {
+			return now, nil
+		}
+		select {
+		case <-changed:
+		case <-timeout:
+			return now, nil
+		case <-ctx.Done():
+			return listing{}, errors.New("interrupted")
+		}
+	}
+}
+
+// current returns the listing, and a channel that is closed once it is out of
+// date. A source that has yet to answer is taken to have timed out.
+func (l lister) current() (listing, <-chan struct{}) {
+	for {
+		view, backends := l.catalog.View(), l.catalog.Backends()
+		select {
+		case <-view.Changed: // between the two reads, which may disagree
+			continue
+		default:
+		}
+
+		now := listing{Servers: []listedServer{}}
+		for _, e := range view.Entries {
+			if e.Rank == catalog.Listed {
+				now.Servers = append(now.Servers, newListedServer(e))
+			}
+		}
+		slices.SortFunc(now.Servers, func(a, b listedServer) int {
+			return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.Name, b.Name), cmp.Compare(a.URL, b.URL))
+		})
+		for _, b := range backends {
+			now.Sources = append(now.Sources, newListedSource(b, l.timeout))
+		}
+		return now, view.Changed
+	}
+}
+
+func newListedServer(e catalog.Entry) listedServer {
+	labels := map[string]string{}
+	maps.Copy(labels, e.Labels)
+	return listedServer{
+		URL: e.String(), Name: e.Name, Zone: e.Zone, Priority: e.Priority, Weight: max(e.Weight, 1),
+		Draining: e.Draining, Profile: e.Profile, Labels: labels, Source: e.Source, key: e.Key,
+	}
+}
+
+func newListedSource(b failover.BackendState, timeout time.Duration) listedSource {
+	s := listedSource{Name: b.Name, Servers: b.Size, Skipped: []skippedRecord{}, answered: true}
+	switch {
+	case b.Err != nil:
+		s.Error, s.misconfigured = b.Err.Error(), errors.Is(b.Err, discovery.ErrMisconfigured)
+	case b.Updated.IsZero():
+		s.Error, s.answered = fmt.Sprintf("no answer within %s", timeout), false
+	}
+	for _, warning := range b.Warnings {
+		skipped := skippedRecord{Reason: warning.Error()}
+		if record, ok := errors.AsType[*discovery.RecordError](warning); ok {
+			skipped = skippedRecord{Place: record.Place, Reason: record.Err.Error()}
+		}
+		s.Skipped = append(s.Skipped, skipped)
+	}
+	return s
+}
+
+// failure returns the errors of the sources, and the exit code that they mean.
+func (l listing) failure() (code int, err error) {
+	var errs []error
+	for _, s := range l.Sources {
+		if s.Error == "" {
+			continue
+		}
+		err := fmt.Errorf("%s: %s", s.Name, s.Error)
+		if s.misconfigured {
+			return exitUsage, err
+		}
+		errs = append(errs, err)
+	}
+	switch len(errs) {
+	case 0:
+		return exitOK, nil
+	case len(l.Sources):
+		return exitUnreachable, errors.Join(errs...)
+	}
+	return exitFailure, errors.Join(errs...)
+}
+
+// labelText returns the labels as name=value, in order.
+func (s listedServer) labelText() string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(s.Labels)) {
+		pairs = append(pairs, name+"="+s.Labels[name])
+	}
+	return strings.Join(pairs, ",")
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/wire"
+)
+
+const (
+	// sidecarCheckEvery can be short: a check of a held connection does no I/O.
+	sidecarCheckEvery = 100 * time.Millisecond
+	// sidecarRedial is the least time between two attempts to connect.
+	sidecarRedial = time.Second
+)
+
+var errLoginRefused = errors.New("the server refuses the login")
+
+// sidecar follows the health of one server through a connection that it holds.
+// A fresh connection for each check would not do: a server in lame duck mode
+// closes its listener, and tells only the clients that it has.
+type sidecar struct {
+	target   link.Target
+	monitor  string        // host:port that is open for as long as the server runs, or ""
+	patience time.Duration // for each stage of a handshake, and for a silent server
+	warn     func(string)
+	giveUp   func(error)
+
+	lameDuck atomic.Bool // the server that last took the login has said so
+	reader   sync.WaitGroup
+
+	mu      sync.Mutex
+	stream  *link.Stream // the latest; nil until a login has worked
+	dialed  time.Time
+	verdict error // of the last attempt, which stands until the next
+	warned  bool
+}
+
+// check is a [discovery.Registration] check.
+func (s *sidecar) check(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err // close may have run
+	}
+	if s.stream == nil || s.stream.Context().Err() != nil {
+		if time.Since(s.dialed) >= sidecarRedial {
+			s.verdict, s.dialed = s.connect(ctx), time.Now()
+		}
+		if s.verdict != nil {
+			return s.verdict
+		}
+	}
+	if s.lameDuck.Load() {
+		return discovery.ErrDraining
+	}
+	return nil
+}
+
+// connect tries to replace the connection, and returns the server's health.
+func (s *sidecar) connect(ctx context.Context) error {
+	dialer := link.Dialer{Timeout: s.patience, Stagger: 250 * time.Millisecond}
+	l, err := dialer.Dial(ctx, s.target)
+	if err != nil {
+		if s.lameDuck.Load() && s.stillRuns(ctx) {
+			return discovery.ErrDraining
+		}
+		s.lameDuck.Store(false)
+		return err
+	}
+	s.lameDuck.Store(false)
+	if err := l.Login(ctx, wire.Client{Name: "natscout register"}); err != nil {
+		return s.loginFailed(err)
+	}
+	s.hold(l)
+	return nil
+}
+
+// loginFailed ends the command if its credentials have never worked. Once they
+// have, their expiry is no reason to take a server from its clients.
+func (s *sidecar) loginFailed(err error) error {
+	_, refused := errors.AsType[wire.ServerError](err)
+	switch {
+	case s.stream == nil && errors.Is(err, nats.ErrAuthorization):
+		s.giveUp(fmt.Errorf("%w; check --user, --token, --creds or --nkey\n%w", errLoginRefused, err))
+	case s.stream != nil && refused:
+		if !s.warned {
+			s.warn(fmt.Sprintf("the server stays listed, but lame duck mode will go unseen: %v", err))
+		}
+		s.warned = true
+		return nil
+	}
+	return err
+}
+
+// stillRuns tells a server in lame duck mode that has closed this connection,
+// but not yet all others, from one that has gone.
+func (s *sidecar) stillRuns(ctx context.Context) bool {
+	if s.monitor == "" {
+		return false
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.monitor)
+	if err != nil {
+		return false
+	}
+	_ = conn.Close()
+	return true
+}
+
+// hold keeps l open until the server closes it or falls silent.
+func (s *sidecar) hold(l *link.Link) {
+	onInfo := func(info wire.Info) {
+		if info.LameDuckMode {
+			s.lameDuck.Store(true) // for good: later INFOs do not repeat it
+		}
+	}
+	if info, authenticated := l.Info(); authenticated {
+		onInfo(info)
+	}
+	stream := l.Stream(s.patience, link.Hooks{Info: onInfo, End: func(error) {}})
+	s.stream, s.warned = stream, false
+	s.reader.Go(func() { stream.Abort(answerPings(stream)) })
+}
+
+// answerPings reads from a connection without subscriptions, until it fails.
+func answerPings(conn io.ReadWriter) error {
+	for lines := bufio.NewReader(conn); ; {
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			return err
+		}
+		if op, _ := wire.Parse(line); op == wire.Ping {
+			if _, err := io.WriteString(conn, wire.PongLine); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// close ends the connection. The context of every check must have ended.
+func (s *sidecar) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stream != nil {
+		_ = s.stream.Close()
+	}
+	s.reader.Wait()
+}
