@@ -14,9 +14,12 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/etcd"
+	"github.com/natscout/natscout/internal/text"
 )
 
 func (env environment) openEtcd(u *url.URL) (Source, error) {
@@ -61,8 +64,11 @@ func (env environment) etcdConfig(u *url.URL, files registryTLS) (clientv3.Confi
 	cfg := clientv3.Config{
 		DialKeepAliveTime:    10 * time.Second,
 		DialKeepAliveTimeout: 5 * time.Second,
-		DialOptions:          []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 5 * time.Second})},
-		Logger:               zap.NewNop(),
+		DialOptions: []grpc.DialOption{
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 5 * time.Second}),
+			grpc.WithChainUnaryInterceptor(explainTimeout),
+		},
+		Logger: zap.NewNop(),
 	}
 
 	list, place := u.Host, "endpoint"
@@ -96,6 +102,18 @@ func (env environment) etcdConfig(u *url.URL, files registryTLS) (clientv3.Confi
 		cfg.TLS, err = files.config()
 	}
 	return cfg, err
+}
+
+// explainTimeout keeps gRPC's reason for having no connection, such as a bad
+// certificate, which etcd's client would reduce to "context deadline exceeded".
+func explainTimeout(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	err := invoke(ctx, method, request, reply, conn, opts...)
+	if s := status.Convert(err); s.Code() == codes.DeadlineExceeded {
+		if _, cause, ok := strings.Cut(s.Message(), "latest balancer error: "); ok {
+			return fmt.Errorf("%w: %s", context.DeadlineExceeded, text.Excerpt(cause))
+		}
+	}
+	return err
 }
 
 func (env environment) etcdLogin(u *url.URL) (user, password string, err error) {
