@@ -40,6 +40,8 @@ func newRootCommand(a *app) *cobra.Command {
 	root.SetErr(a.stderr)
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.AddCommand(
+		newRelayCommand(a),
+		newLeafCommand(a),
 		newDoctorCommand(a),
 		newListCommand(a),
 		newWatchCommand(a),

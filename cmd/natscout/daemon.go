@@ -1,0 +1,231 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
+
+	"github.com/natscout/natscout/discovery/source"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/config"
+	"github.com/natscout/natscout/internal/text"
+	"github.com/natscout/natscout/metrics"
+)
+
+const (
+	defaultGrace      = 10 * time.Second
+	daemonHTTPTimeout = 10 * time.Second
+)
+
+// daemon is what the relay and leaf commands share.
+type daemon struct {
+	*app
+	file, httpAddr     string
+	check, json, debug bool
+	grace              time.Duration
+
+	log      *slog.Logger
+	registry *prometheus.Registry
+	opened   sources
+}
+
+// service is a running relay or leaf node.
+type service struct {
+	health   func() error
+	reload   func() error
+	shutdown func(context.Context) error
+	stopped  <-chan struct{} // closed if it ends by itself
+}
+
+// newDaemon adds the daemons' flags to cmd. Call prepare in RunE.
+func (a *app) newDaemon(cmd *cobra.Command) *daemon {
+	d, f := &daemon{app: a}, cmd.Flags()
+	f.StringVarP(&d.file, "config", "c", "", "configuration `file`")
+	f.BoolVar(&d.check, "check", false, "validate the configuration and exit")
+	f.StringVar(&d.httpAddr, "http", "", "serve /healthz and /metrics on `[host:]port`")
+	f.BoolVar(&d.json, "json", false, "log as JSON")
+	f.BoolVar(&d.debug, "debug", false, "log more detail")
+	f.DurationVar(&d.grace, "grace", defaultGrace, "longest wait for a shutdown")
+	_ = cmd.MarkFlagFilename("config") // it fails only for an unknown flag
+	return d
+}
+
+// prepare checks the flags. Call close when the command ends.
+func (d *daemon) prepare() (err error) {
+	if d.grace <= 0 {
+		return usagef("--grace must be more than 0")
+	}
+	if d.httpAddr != "" {
+		if d.httpAddr, err = config.ListenAddress(d.httpAddr); err != nil {
+			return usagef("--http: %w", err)
+		}
+	}
+	opts := new(slog.HandlerOptions)
+	if d.debug {
+		opts.Level = slog.LevelDebug
+	}
+	d.log = slog.New(slog.NewTextHandler(d.stderr, opts))
+	if d.json {
+		d.log = slog.New(slog.NewJSONHandler(jsonLog{d.stderr}, opts))
+	}
+	d.registry = prometheus.NewRegistry()
+	d.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return nil
+}
+
+func (d *daemon) close() { d.opened.close() }
+
+// open adds the backends of a file's sources to cfg. It dials nothing.
+func (d *daemon) open(cfg *failover.Config, named []config.Source) error {
+	var errs []error
+	for _, n := range named {
+		s, err := source.Schemes(d.getenv).Open(n.URL)
+		if err != nil {
+			errs = append(errs, n.Errorf("%w", err))
+			continue
+		}
+		d.opened = append(d.opened, s)
+		cfg.Backends = append(cfg.Backends, s.Backend)
+	}
+	return errors.Join(errs...)
+}
+
+// observe sends cfg's events to log and to a new collector.
+func (d *daemon) observe(cfg *failover.Config, log *slog.Logger, labels prometheus.Labels) *metrics.Collector {
+	collector := metrics.New(labels)
+	d.registry.MustRegister(collector)
+	cfg.OnEvent, cfg.Logger = collector.Observe, log
+	return collector
+}
+
+// reportValid is the answer to --check.
+func (d *daemon) reportValid(summary string) error {
+	if d.json {
+		return d.printJSON(struct {
+			Valid   bool   `json:"valid"`
+			Summary string `json:"summary"`
+		}{true, summary})
+	}
+	_, err := fmt.Fprintln(d.stdout, "valid:", text.Escape(summary))
+	return err
+}
+
+// serve runs what start returns until ctx ends, and then shuts it down.
+func (d *daemon) serve(ctx context.Context, start func() (service, error)) error {
+	hangup := make(chan os.Signal, 1)
+	signal.Notify(hangup, syscall.SIGHUP)
+	defer signal.Stop(hangup)
+
+	var health atomic.Pointer[func() error]
+	health.Store(new(func() error { return errors.New("starting") }))
+	stopHTTP, err := d.serveHTTP(func() error { return (*health.Load())() })
+	if err != nil {
+		return err
+	}
+	defer stopHTTP()
+
+	s, err := start()
+	if err != nil {
+		return err
+	}
+	health.Store(&s.health)
+	for {
+		select {
+		case <-hangup:
+			if err := s.reload(); err != nil {
+				d.log.Error("not reloaded", "error", err.Error())
+			} else {
+				d.log.Info("reloaded")
+			}
+		case <-s.stopped:
+			return errors.New("the server has stopped")
+		case <-ctx.Done():
+			health.Store(new(func() error { return errors.New("shutting down") }))
+			return d.stop(context.WithoutCancel(ctx), s)
+		}
+	}
+}
+
+func (d *daemon) stop(ctx context.Context, s service) error {
+	d.log.Info("shutting down", "grace", d.grace.String())
+	ctx, cancel := context.WithTimeout(ctx, d.grace)
+	defer cancel()
+	if err := s.shutdown(ctx); err != nil {
+		return fmt.Errorf("the shutdown was cut short after --grace %v", d.grace)
+	}
+	d.log.Info("stopped")
+	return nil
+}
+
+// serveHTTP serves /healthz and /metrics, if they were asked for.
+func (d *daemon) serveHTTP(health func() error) (stop func(), err error) {
+	if d.httpAddr == "" {
+		return func() {}, nil
+	}
+	listener, err := net.Listen("tcp", d.httpAddr)
+	if err != nil {
+		return nil, fmt.Errorf("--http: %w", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(d.registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := health(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	server := &http.Server{
+		Handler:      mux,
+		ReadTimeout:  daemonHTTPTimeout,
+		WriteTimeout: daemonHTTPTimeout,
+		ErrorLog:     slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			d.log.Error("HTTP has stopped", "error", err)
+		}
+	})
+	d.log.Info("serving HTTP", "url", "http://"+listener.Addr().String())
+	return func() {
+		server.Close()
+		serving.Wait()
+	}, nil
+}
+
+// jsonLog passes slog's records through writeJSON, which escapes more.
+type jsonLog struct{ w io.Writer }
+
+func (l jsonLog) Write(record []byte) (int, error) {
+	return len(record), writeJSON(l.w, json.RawMessage(record), "")
+}
+
+// backendNames lists cfg's backends by their names, which hold no secrets.
+func backendNames(cfg failover.Config) string {
+	names := make([]string, len(cfg.Backends))
+	for i, b := range cfg.Backends {
+		names[i] = "a source"
+		if named, ok := b.(fmt.Stringer); ok {
+			names[i] = named.String()
+		}
+	}
+	return strings.Join(names, ", ")
+}

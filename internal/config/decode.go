@@ -1,0 +1,213 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	maxErrors   = 20
+	maxDuration = 24 * time.Hour
+)
+
+// keyName is what may be echoed as a key: a stray word can be part of a secret.
+var keyName = regexp.MustCompile(`^[\pL_][\pL\pN_. -]{0,39}$`)
+
+// decoder turns nodes into values, and collects all that is wrong with them.
+type decoder struct {
+	errs     []error
+	warnings []error
+}
+
+func (d *decoder) fail(n *node, format string, args ...any) {
+	if len(d.errs) < maxErrors {
+		d.errs = append(d.errs, n.Errorf(format, args...))
+	}
+}
+
+// invalid reports a value without showing it.
+func (d *decoder) invalid(n *node, format string, args ...any) {
+	d.fail(n, "%s %s", showKey(n.key), fmt.Sprintf(format, args...))
+}
+
+func (d *decoder) err() error { return errors.Join(d.errs...) }
+
+// fields holds a reader for each key of a block. Aliases follow the key's name,
+// after spaces.
+type fields map[string]func(*node)
+
+func (f fields) with(more fields) fields {
+	maps.Copy(f, more)
+	return f
+}
+
+// fields passes each entry of the block n to its reader.
+func (d *decoder) fields(n *node, f fields) {
+	groups := map[string]string{}
+	for group := range f {
+		for name := range strings.FieldsSeq(group) {
+			groups[name] = group
+		}
+	}
+	seen := map[string]*node{}
+	for _, entry := range d.block(n) {
+		group, known := groups[strings.ToLower(entry.key)]
+		switch first := seen[group]; {
+		case !known && entry.variable:
+		case !known:
+			d.unknown(entry, slices.Collect(maps.Keys(groups)))
+		case first != nil:
+			d.invalid(entry, "repeats %s at %s", showKey(first.key), first.Place)
+		default:
+			seen[group] = entry
+			f[group](entry)
+		}
+	}
+}
+
+func (d *decoder) unknown(n *node, valid []string) {
+	if len(d.errs) == maxErrors {
+		return
+	}
+	if len(valid) == 0 || !keyName.MatchString(n.key) {
+		d.fail(n, "unknown key %s", showKey(n.key))
+		return
+	}
+	d.fail(n, "unknown key %s; the nearest valid one is %q", showKey(n.key), nearest(n.key, valid))
+}
+
+func showKey(key string) string {
+	if !keyName.MatchString(key) {
+		return "(not shown)"
+	}
+	return `"` + key + `"`
+}
+
+// unsupported reads a key of nats-server's that may only be switched off.
+func (d *decoder) unsupported(why string) func(*node) {
+	return func(n *node) {
+		if off, ok := n.value.(bool); !ok || off {
+			d.invalid(n, "is not supported: %s", why)
+		}
+	}
+}
+
+func (d *decoder) block(n *node) block {
+	b, ok := n.value.(block)
+	if !ok {
+		d.invalid(n, "must be a block in { }")
+	}
+	return b
+}
+
+func (d *decoder) text(to *string) func(*node) {
+	return func(n *node) {
+		var ok bool
+		if *to, ok = n.value.(string); !ok {
+			d.invalid(n, "must be a string: put it in quotes")
+		}
+	}
+}
+
+// each reads a string or a list of strings.
+func (d *decoder) each(visit func(n *node, s string)) func(*node) {
+	return func(n *node) {
+		items, ok := n.value.(list)
+		if !ok {
+			items = list{n}
+		}
+		for _, item := range items {
+			if s, ok := item.value.(string); ok {
+				visit(item, s)
+			} else {
+				d.invalid(item, "must be a string or a list of strings")
+			}
+		}
+	}
+}
+
+// choice reads one of the given words, in any letter case.
+func (d *decoder) choice(to *string, words ...string) func(*node) {
+	return func(n *node) {
+		s, ok := n.value.(string)
+		if n.value == false { // a bare off
+			s, ok = "off", true
+		}
+		if s = strings.ToLower(s); !ok || s != "" && !slices.Contains(words, s) {
+			d.invalid(n, "must be one of %s", strings.Join(words, ", "))
+			return
+		}
+		*to = s
+	}
+}
+
+func (d *decoder) flag(to *bool) func(*node) {
+	return func(n *node) {
+		var ok bool
+		if *to, ok = n.value.(bool); !ok {
+			d.invalid(n, "must be true or false, without quotes")
+		}
+	}
+}
+
+func (d *decoder) count(to *int) func(*node) {
+	return func(n *node) {
+		v, ok := n.value.(int64)
+		if !ok || v < 0 || v > math.MaxInt32 {
+			d.invalid(n, "must be a whole number from 0 to %d", math.MaxInt32)
+			return
+		}
+		*to = int(v)
+	}
+}
+
+// duration reads "1.5s", or a number of seconds.
+func (d *decoder) duration(to *time.Duration) func(*node) {
+	return func(n *node) {
+		var written string
+		switch v := n.value.(type) {
+		case string:
+			written = strings.ToLower(v)
+		case int64, float64:
+			written = fmt.Sprint(v, "s")
+		}
+		v, err := time.ParseDuration(written)
+		if err != nil || v < 0 || v > maxDuration {
+			// To package conf, a bare 5m is five million.
+			d.invalid(n, `must be a duration of up to 24h, in quotes, such as "500ms" or "5m"`)
+			return
+		}
+		*to = v
+	}
+}
+
+// nearest returns the name that the fewest edits turn word into.
+func nearest(word string, names []string) string {
+	word = strings.ToLower(word)
+	return slices.MinFunc(slices.Sorted(slices.Values(names)), func(a, b string) int {
+		return distance(word, strings.ToLower(a)) - distance(word, strings.ToLower(b))
+	})
+}
+
+// distance counts insertions and deletions, so that a name cut short or with
+// two letters swapped stays close to what was meant.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1) // of longest common subsequences
+	for i := range len(a) {
+		diagonal := 0
+		for j := range len(b) {
+			longest := max(row[j], row[j+1])
+			if a[i] == b[j] {
+				longest = diagonal + 1
+			}
+			diagonal, row[j+1] = row[j+1], longest
+		}
+	}
+	return len(a) + len(b) - 2*row[len(b)]
+}

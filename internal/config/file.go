@@ -1,0 +1,164 @@
+// Package config reads the file of the relay and leaf daemons, which is
+// written in nats-server's syntax and described in docs/configuration.md.
+//
+// Its errors name a file and a line, one to a line, and hold no secrets.
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/nats-io/nats-server/v2/conf"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/natscout/natscout/internal/text"
+)
+
+// MaxSize is the most bytes that a file and its includes may have together.
+const MaxSize = 4 << 20
+
+// maxIncludeDepth ends a cycle of includes, which package conf follows for ever.
+const maxIncludeDepth = 16
+
+var (
+	includeLine = regexp.MustCompile(`(?im)^((?:[^#\n]*[{;,])?[ \t]*include[ \t]+)("[^"\n]*"|'[^'\n]*'|[^\s;,}]+)`)
+
+	// Package conf quotes what it cannot read, and that may be a password.
+	syntaxError   = regexp.MustCompile(`(?s)Parse error on line (\d+): '(.*)'$`)
+	variableError = regexp.MustCompile(`(?s)variable reference for '(.*?)' on line (\d+) (can not be found|could not be parsed)`)
+	variableName  = regexp.MustCompile(`^[A-Z][A-Z_]*[0-9]?$`)
+	includeError  = regexp.MustCompile(`(?s)^error parsing include file '(.*?)', (.*)`)
+	found         = regexp.MustCompile(`(?s),? but (got|found) .*`)
+	quoted        = regexp.MustCompile(`(?s) '.*'`)
+)
+
+// parse reads the file at path, with its includes and variables resolved.
+func parse(path string) (root *node, err error) {
+	budget := MaxSize
+	raw, err := read(path, &budget)
+	if err != nil {
+		return nil, err
+	}
+	data, err := decode(path, raw)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkIncludes(path, data, &budget, 0); err != nil {
+		return nil, err
+	}
+
+	defer func() {
+		if recover() != nil { // package conf panics on some unbalanced brackets
+			root, err = nil, Place{File: path}.Errorf("this is not nats-server's syntax")
+		}
+	}()
+	var values map[string]any
+	if includeLine.Match(data) && bytes.Equal(raw, data) {
+		values, err = conf.ParseFileWithChecks(path)
+	} else {
+		values, err = conf.ParseWithChecks(anchorIncludes(path, string(data)))
+	}
+	if err != nil {
+		return nil, explainSyntax(path, err.Error())
+	}
+	return newTree(path, values)
+}
+
+// read takes a file's size out of budget.
+func read(path string, budget *int) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, Place{File: path}.Errorf("%w", errors.Unwrap(err))
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, int64(*budget)+1))
+	if err != nil {
+		return nil, Place{File: path}.Errorf("%w", errors.Unwrap(err))
+	}
+	if *budget -= len(data); *budget < 0 {
+		return nil, Place{File: path}.Errorf("the configuration is larger than %d MiB", MaxSize>>20)
+	}
+	return data, nil
+}
+
+// decode drops a byte order mark, and turns UTF-16 that has one into UTF-8.
+func decode(path string, raw []byte) ([]byte, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil || bytes.IndexByte(data, 0) >= 0 {
+		return nil, Place{File: path}.Errorf("this is not text: save it as UTF-8")
+	}
+	return data, nil
+}
+
+// checkIncludes applies the limits to the files that package conf will open.
+func checkIncludes(path string, data []byte, budget *int, depth int) error {
+	for _, m := range includeLine.FindAllSubmatchIndex(data, -1) {
+		included := includedPath(path, string(data[m[4]:m[5]]))
+		if _, err := os.Stat(included); err != nil {
+			continue // package conf reports it, if it is an include at all
+		}
+		if depth == maxIncludeDepth {
+			at := Place{path, 1 + bytes.Count(data[:m[0]], []byte("\n"))}
+			return at.Errorf("includes are nested more than %d deep: does a file include itself?", maxIncludeDepth)
+		}
+		raw, err := read(included, budget)
+		if err != nil {
+			return err
+		}
+		if clean, err := decode(included, raw); err != nil || !bytes.Equal(raw, clean) {
+			return Place{included, 1}.Errorf("save an included file as UTF-8 without a byte order mark")
+		}
+		if err := checkIncludes(included, raw, budget, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func includedPath(from, name string) string {
+	return filepath.Join(filepath.Dir(from), strings.Trim(name, `"'`))
+}
+
+// anchorIncludes names includes from the working directory, which is where
+// package conf looks when it is given text and not a file.
+func anchorIncludes(path, data string) string {
+	return includeLine.ReplaceAllStringFunc(data, func(line string) string {
+		m := includeLine.FindStringSubmatch(line)
+		target, err1 := filepath.Abs(includedPath(path, m[2]))
+		wd, err2 := os.Getwd()
+		wd, err3 := filepath.EvalSymlinks(wd)
+		rel, err4 := filepath.Rel(wd, target)
+		if errors.Join(err1, err2, err3, err4) != nil {
+			return line
+		}
+		return m[1] + `"` + filepath.ToSlash(rel) + `"`
+	})
+}
+
+// explainSyntax restates an error of package conf.
+func explainSyntax(path, msg string) error {
+	if m := includeError.FindStringSubmatch(msg); m != nil {
+		if strings.HasPrefix(m[2], "open ") {
+			return Place{File: path}.Errorf("include: %s", text.Escape(m[2]))
+		}
+		return explainSyntax(includedPath(path, m[1]), m[2])
+	}
+	if m := variableError.FindStringSubmatch(msg); m != nil {
+		name := "the variable"
+		if variableName.MatchString(m[1]) {
+			name = "$" + m[1]
+		}
+		return Place{path, atoi(m[2])}.Errorf("%s %s: define it, or quote a value that starts with $", name, m[3])
+	}
+	if m := syntaxError.FindStringSubmatch(msg); m != nil {
+		return Place{path, atoi(m[1])}.Errorf("syntax error: %s", text.Excerpt(found.ReplaceAllString(m[2], "")))
+	}
+	return fmt.Errorf("%s: syntax error: %s", Place{File: path}, text.Excerpt(quoted.ReplaceAllString(msg, "")))
+}

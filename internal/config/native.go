@@ -1,0 +1,206 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/text"
+)
+
+var (
+	nativeError = regexp.MustCompile(`(?s)^:(\d+):-?\d+: (.*)`)
+	echoedValue = regexp.MustCompile(`(?s),? (but )?got .*`)
+	secretKey   = regexp.MustCompile(`(?i)pass|token|seed|secret|key$|jwt|sentinel|^ek$`)
+)
+
+// native is a tree written out for nats-server, which reads only text. It has
+// one value to a line, so that an error's line leads back to the node.
+type native struct {
+	text    []byte
+	lines   []origin
+	secrets []string
+}
+
+type origin struct{ node, parent *node }
+
+func render(root *node) *native {
+	w := new(native)
+	w.entries(root)
+	return w
+}
+
+func (w *native) line(n, parent *node, s string) {
+	w.text = append(append(w.text, s...), '\n')
+	w.lines = append(w.lines, origin{n, parent})
+}
+
+// entries writes a block's entries, in an order that does not depend on the
+// layout of the file.
+func (w *native) entries(parent *node) {
+	var plain, variables []*node
+	for _, n := range slices.SortedFunc(slices.Values(parent.children()), func(a, b *node) int { return cmp.Compare(a.key, b.key) }) {
+		if n.variable {
+			variables = append(variables, n)
+		} else {
+			plain = append(plain, n)
+		}
+	}
+	for _, n := range variables {
+		w.value(quoteKey(n.key), n, parent)
+		if len(plain) > 0 {
+			// nats-server allows an unknown key only if it has been used as a
+			// variable. Use it in an entry that is overwritten below.
+			w.line(n, parent, quoteKey(plain[0].key)+"$"+n.key)
+		}
+	}
+	for _, n := range plain {
+		w.value(quoteKey(n.key), n, parent)
+	}
+}
+
+func (w *native) value(prefix string, n, parent *node) {
+	switch v := n.value.(type) {
+	case block:
+		w.line(n, parent, prefix+"{")
+		w.entries(n)
+		w.line(n, parent, "}")
+	case list:
+		w.line(n, parent, prefix+"[")
+		for _, item := range v {
+			w.value("", item, n)
+		}
+		w.line(n, parent, "]")
+	case string:
+		if v != "" && (secretKey.MatchString(n.key) || address.Redact(v) != v) {
+			w.secrets = append(w.secrets, v)
+		}
+		w.line(n, parent, prefix+quote(v))
+	case float64:
+		digits := strconv.FormatFloat(v, 'f', -1, 64)
+		if !strings.Contains(digits, ".") {
+			digits += ".0"
+		}
+		w.line(n, parent, prefix+digits)
+	case time.Time:
+		w.line(n, parent, prefix+v.Format(time.RFC3339))
+	default:
+		w.line(n, parent, prefix+fmt.Sprint(v))
+	}
+}
+
+// quoteKey picks its quotes, since a key has no escapes.
+func quoteKey(key string) string {
+	if strings.Contains(key, `"`) {
+		return "'" + key + "': "
+	}
+	return `"` + key + `": `
+}
+
+func quote(s string) string {
+	out := []byte{'"'}
+	for _, c := range []byte(s) {
+		if c < ' ' || c == '"' || c == '\\' {
+			out = fmt.Appendf(out, `\x%02x`, c)
+		} else {
+			out = append(out, c)
+		}
+	}
+	return string(append(out, '"'))
+}
+
+// options has nats-server read root as its whole configuration.
+func (d *decoder) options(root *node) *server.Options {
+	w, opts := render(root), new(server.Options)
+	err := opts.ProcessConfigString(string(w.text))
+	var all interface {
+		Errors() []error
+		Warnings() []error
+	}
+	if !errors.As(err, &all) {
+		if err != nil {
+			d.fail(root, "nats-server cannot read a key or a value")
+		}
+		return opts
+	}
+	var warned decoder
+	for _, err := range all.Warnings() {
+		w.report(&warned, root, err)
+	}
+	d.warnings = append(d.warnings, warned.errs...)
+	for _, err := range all.Errors() {
+		w.report(d, root, err)
+	}
+	return opts
+}
+
+// report restates an error of nats-server's at its place in the user's file.
+func (w *native) report(d *decoder, root *node, err error) {
+	at, msg := origin{root, root}, err.Error()
+	if m := nativeError.FindStringSubmatch(msg); m != nil {
+		at, msg = w.lines[min(max(atoi(m[1]), 1), len(w.lines))-1], m[2]
+	}
+	switch {
+	case strings.Contains(strings.ToLower(msg), "unknown field "+strings.ToLower(strconv.Quote(at.node.key))):
+		d.unknown(at.node, nativeKeys(at.parent))
+	case strings.HasPrefix(msg, "interface conversion"):
+		d.invalid(at.node, "has a value of the wrong type")
+	default:
+		d.fail(at.node, "%s", w.scrub(msg))
+	}
+}
+
+// scrub takes the secrets out of a message of nats-server's.
+func (w *native) scrub(msg string) string {
+	msg = echoedValue.ReplaceAllString(msg, "")
+	for _, secret := range w.secrets {
+		secret = strings.TrimSpace(secret)
+		if secret != "" {
+			msg = strings.NewReplacer(strconv.Quote(secret), text.Redacted, secret, text.Redacted).Replace(msg)
+		}
+	}
+	return text.Escape(msg)
+}
+
+// nativeKeys returns names to suggest in one of nats-server's blocks. It is
+// nats-server that decides which are valid.
+func nativeKeys(parent *node) []string {
+	var names string
+	switch {
+	case parent.is(""):
+		names = `accounts allow_non_tls authorization client_advertise cluster connect_error_reports debug
+			default_js_domain default_sentinel gateway host http http_base_path http_port https https_port
+			jetstream lame_duck_duration lame_duck_grace_period leaf leafnodes listen log_file log_max_num
+			log_size_limit logtime logtime_utc mappings max_connections max_control_line max_payload
+			max_pending max_subscriptions monitor_port mqtt no_auth_user no_system_account ocsp operator
+			pid_file ping_interval ping_max port reconnect_error_reports remote_syslog resolver
+			resolver_preload server_metadata server_name server_tags store_dir syslog system_account tls
+			trace trace_verbose websocket write_deadline write_timeout`
+	case parent.is("leaf", "leafnodes"):
+		names = `advertise authorization compression dial_timeout host isolate listen min_version no_advertise
+			ping_interval ping_max port reconnect remotes tls write_deadline write_timeout`
+	case parent.is("tls"):
+		names = `ca_file cert_file certs cipher_suites curve_preferences handshake_first insecure key_file
+			min_version ocsp_peer pinned_certs timeout verify verify_and_map`
+	case parent.is("jetstream"):
+		names = `cipher domain enabled encryption_key limits max_file_store max_memory_store store_dir
+			sync_interval unique_tag`
+	case parent.is("websocket", "ws"):
+		names = `advertise allowed_origins authorization compression handshake_timeout headers host jwt_cookie
+			listen no_auth_user no_tls port same_origin tls`
+	case parent.is("authorization"):
+		names = `account auth_callout default_permissions password timeout token user users`
+	case parent.is("cluster"):
+		names = `advertise authorization compression connect_retries host listen name no_advertise permissions
+			pool_size port routes tls`
+	}
+	return strings.Fields(names)
+}

@@ -1,0 +1,206 @@
+package config
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/discovery/static"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/selector"
+)
+
+const (
+	leafPort = "7422"
+	// defaultTimeout is that of failover.Config.
+	defaultTimeout = 2 * time.Second
+	// nearestProbeEvery gives the nearest selector its measurements.
+	nearestProbeEvery = 30 * time.Second
+)
+
+// Selectors are the names that [Choose] takes.
+var Selectors = []string{"weighted", "random", "ordered", "round_robin", "nearest"}
+
+// Source is the URL of a discovery source, which the caller is to open and add
+// to the backends. The URL may hold secrets.
+type Source struct {
+	Place
+	URL string
+}
+
+// Choose gives cfg the selector with one of the names in [Selectors], and has
+// it prefer zone. Either may be empty.
+func Choose(cfg *failover.Config, name, zone string) {
+	switch name {
+	case "random":
+		cfg.Selector = selector.Random()
+	case "ordered":
+		cfg.Selector = selector.Ordered()
+	case "round_robin":
+		cfg.Selector = selector.RoundRobin()
+	case "nearest":
+		cfg.Selector = selector.Nearest(nil)
+		cfg.ProbeEvery = cmp.Or(cfg.ProbeEvery, nearestProbeEvery)
+	}
+	if zone != "" {
+		cfg.Selector = selector.PreferZone(zone, cfg.Selector)
+	}
+}
+
+// upstream are the keys that a remote and a relay share.
+type upstream struct {
+	settings
+	cfg                    failover.Config
+	urls, sources          []Source
+	selector, zone, gossip string
+	ordered, noGossip      bool
+}
+
+func (d *decoder) upstreamFields(u *upstream) fields {
+	collect := func(to *[]Source) func(*node) {
+		return d.each(func(n *node, s string) { *to = append(*to, Source{n.Place, strings.TrimSpace(s)}) })
+	}
+	return d.settingsFields(&u.settings).with(fields{
+		"url urls":       collect(&u.urls),
+		"sources source": collect(&u.sources),
+		"profiles":       func(n *node) { d.profiles(n, u) },
+		"selector":       d.choice(&u.selector, Selectors...),
+		"prefer_zone":    d.text(&u.zone),
+		"gossip":         d.choice(&u.gossip, "fallback", "equal", "off"),
+
+		"no_randomize dont_randomize": d.flag(&u.ordered),
+		"ignore_discovered_servers":   d.flag(&u.noGossip),
+		"dial_timeout":                d.stageTimeout(&u.settings),
+		"first_info_timeout":          d.stageTimeout(&u.settings),
+
+		"timeout":      d.duration(&u.cfg.Timeout),
+		"ask_timeout":  d.duration(&u.cfg.AskTimeout),
+		"stagger":      d.duration(&u.cfg.Stagger),
+		"max_parallel": d.count(&u.cfg.MaxParallel),
+		"cooldown":     d.duration(&u.cfg.Cooldown),
+		"min_backoff":  d.duration(&u.cfg.MinBackoff),
+		"max_backoff":  d.duration(&u.cfg.MaxBackoff),
+		"dead_after":   d.duration(&u.cfg.DeadAfter),
+		"probe_every":  d.duration(&u.cfg.ProbeEvery),
+	})
+}
+
+func (d *decoder) profiles(n *node, u *upstream) {
+	u.cfg.Profiles = map[string]discovery.Settings{}
+	for _, entry := range d.block(n) {
+		if _, ok := entry.value.(block); !ok && entry.variable {
+			continue
+		}
+		if entry.key == "" {
+			d.fail(entry, "a profile needs a name")
+		}
+		var s settings
+		d.fields(entry, d.settingsFields(&s))
+		u.cfg.Profiles[entry.key] = d.finish(entry, &s)
+		u.patience = max(u.patience, s.patience)
+	}
+}
+
+// upstream returns what was read from the block n. toHubs says that its
+// servers are reached as a leaf node.
+func (d *decoder) upstream(n *node, u *upstream, toHubs bool) (failover.Config, []Source) {
+	cfg := u.cfg
+	cfg.Defaults = d.finish(n, &u.settings)
+	if len(u.urls)+len(u.sources) == 0 && len(d.errs) == 0 {
+		d.fail(n, `no servers are named: give "url" or "sources"`)
+	}
+	if servers := d.servers(u, toHubs); len(servers) > 0 {
+		cfg.Backends = []discovery.Backend{static.Servers(servers...)}
+	}
+	for i, s := range u.sources {
+		if scheme, _, _ := strings.Cut(strings.ToLower(s.URL), "://"); toHubs && slices.Contains(serverSchemes, scheme) {
+			u.sources[i].URL = hubURL(s.URL)
+		}
+	}
+
+	if u.ordered {
+		if u.selector = cmp.Or(u.selector, "ordered"); u.selector != "ordered" {
+			d.fail(n, `"no_randomize" contradicts "selector"`)
+		}
+	}
+	Choose(&cfg, u.selector, u.zone)
+	if u.noGossip {
+		if u.gossip = cmp.Or(u.gossip, "off"); u.gossip != "off" {
+			d.fail(n, `"ignore_discovered_servers" contradicts "gossip"`)
+		}
+	}
+	cfg.Gossip.Mode = map[string]infogossip.Mode{"equal": infogossip.Equal, "off": infogossip.Off}[u.gossip]
+
+	if cfg.Timeout == 0 && u.patience > defaultTimeout {
+		cfg.Timeout = u.patience
+	}
+	if cfg.MaxBackoff != 0 && cfg.MinBackoff > cfg.MaxBackoff {
+		d.fail(n, `"min_backoff" is longer than "max_backoff"`)
+	}
+	return cfg, u.sources
+}
+
+// servers reads the URLs. As in nats-server, the first login among them also
+// serves those that have none, and goes together with credentials or an nkey.
+func (d *decoder) servers(u *upstream, toHubs bool) []discovery.Server {
+	var servers []discovery.Server
+	var first *discovery.Login
+	for _, s := range u.urls {
+		raw := s.URL
+		if toHubs {
+			raw = hubURL(raw)
+		}
+		a, err := address.Parse(raw)
+		if err != nil {
+			d.fail(&node{Place: s.Place}, "%w", err)
+			continue
+		}
+		server := discovery.Server{URL: a.String()}
+		if a.User != nil {
+			login := &discovery.Login{CredsFile: u.login.CredsFile, Seed: u.login.Seed}
+			if password, ok := a.User.Password(); ok {
+				login.User, login.Password = a.User.Username(), password
+			} else {
+				login.Token = a.User.Username()
+			}
+			server.Settings.Login, first = login, cmp.Or(first, login)
+		}
+		servers = append(servers, server)
+	}
+	if u.login.User+u.login.Token == "" {
+		for i := range servers {
+			servers[i].Settings.Login = cmp.Or(servers[i].Settings.Login, first)
+		}
+	}
+	return servers
+}
+
+// leafSchemes are spellings of nats that are common in leaf nodes' files.
+var (
+	leafSchemes   = []string{"nats-leaf", "nats-route", "leaf", "leafnode", "tcp"}
+	serverSchemes = append([]string{address.NATS, address.TLS, address.WS, address.WSS}, leafSchemes...)
+)
+
+// hubURL spells out a hub's scheme and port. It leaves a malformed URL as it is.
+func hubURL(raw string) string {
+	if !strings.Contains(raw, "://") {
+		raw = "nats://" + raw
+	}
+	u, err := url.Parse(raw)
+	if err != nil || u.Hostname() == "" || strings.Contains(u.Host, ",") {
+		return raw
+	}
+	if slices.Contains(leafSchemes, u.Scheme) {
+		u.Scheme = address.NATS
+	}
+	if u.Port() == "" {
+		u.Host = net.JoinHostPort(u.Hostname(), leafPort)
+	}
+	return u.String()
+}
