@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/natscout/natscout/failover"
+)
+
+// gossip is what the servers that accepted the login announce.
+type gossip struct {
+	announced map[string]bool // by key
+	// comparable says that some listed server is announced under the address
+	// that it is listed by. Only then does the absence of another mean anything.
+	comparable bool
+}
+
+func overhear(visits []*visit) gossip {
+	g := gossip{announced: map[string]bool{}}
+	for _, v := range visits {
+		for _, entry := range v.announces {
+			g.announced[entry.Key] = true
+		}
+	}
+	g.comparable = slices.ContainsFunc(visits, func(v *visit) bool { return !v.Gossiped && g.announced[v.Key] })
+	return g
+}
+
+// compareClusters points out servers between which messages may not flow. An
+// INFO does not tell whether gateways or leaf nodes join them.
+func compareClusters(servers []Server) Findings {
+	clusters := map[string][]string{} // URLs by cluster name
+	var alone []string
+	seen := map[string]bool{}
+	for _, s := range servers {
+		if s.Info == nil || seen[s.Info.ID] || s.Failure != nil && s.Failure.Stage == failover.StageInfo {
+			continue
+		}
+		seen[s.Info.ID] = true
+		if s.Info.Cluster == "" {
+			alone = append(alone, s.URL)
+		} else {
+			clusters[s.Info.Cluster] = append(clusters[s.Info.Cluster], s.URL)
+		}
+	}
+
+	const unless = " Unless gateways or leaf nodes join them, clients on one miss the messages of another."
+	findings := Findings{}
+	if len(clusters) > 1 {
+		var groups []string
+		for _, name := range slices.Sorted(maps.Keys(clusters)) {
+			groups = append(groups, fmt.Sprintf("%s (%s)", name, some(clusters[name])))
+		}
+		findings = append(findings, finding(Warning, MixedClusters,
+			fmt.Sprintf("The list holds servers of %d clusters: %s.", len(clusters), some(groups))+unless,
+			"If that is not meant, give each cluster its own service, tag or prefix."))
+	}
+	if len(alone) > 0 && len(seen) > 1 {
+		findings = append(findings, finding(Note, Standalone,
+			"The list holds several servers, and these are in no cluster: "+some(alone)+"."+unless,
+			`If that is not meant, give them a "cluster" block.`))
+	}
+	return findings
+}
+
+// some joins the first few items.
+func some(items []string) string {
+	const most = 4
+	if len(items) <= most {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+}

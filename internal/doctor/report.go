@@ -1,0 +1,126 @@
+package doctor
+
+import (
+	"slices"
+	"time"
+
+	"github.com/natscout/natscout/failover"
+)
+
+// Report is the result of an examination. Its JSON form is the output of
+// "natscout doctor --json": fields and codes may be added, but never changed.
+// Its strings hold no control characters, and its lists are never nil.
+type Report struct {
+	Verdict Verdict  `json:"verdict"`
+	Sources []Source `json:"sources"`
+	// Servers holds the listed servers in their order, then the gossiped ones.
+	Servers []Server `json:"servers"`
+	// Findings holds what concerns the list as a whole.
+	Findings Findings `json:"findings"`
+}
+
+// Verdict sums up a report.
+type Verdict string
+
+// The verdicts.
+const (
+	Healthy     Verdict = "healthy"     // there is no error and no warning
+	Degraded    Verdict = "degraded"    // there is one, but a client can connect
+	Unreachable Verdict = "unreachable" // no server accepted the connection
+)
+
+// Status sums up a source or a server.
+type Status string
+
+// The statuses.
+const (
+	OK      Status = "ok"
+	Warned  Status = "warning" // it works, and has a finding that is a warning
+	Failed  Status = "failed"
+	Untried Status = "untried" // time ran out before a result
+)
+
+// Source is what one backend answered.
+type Source struct {
+	Name     string   `json:"name"`
+	Status   Status   `json:"status"`
+	Servers  int      `json:"server_count"`
+	Findings Findings `json:"findings"`
+}
+
+// Server is the outcome of the attempt on one address.
+type Server struct {
+	URL    string `json:"url"`
+	Status Status `json:"status"`
+	// Source is the backend that listed it, or "gossip" if none did.
+	Source string `json:"source"`
+	// Announced says that a server which accepted the login gossips this address.
+	Announced bool `json:"announced"`
+	// Name, Profile and Draining are from its record.
+	Name     string `json:"name,omitempty"`
+	Profile  string `json:"profile,omitempty"`
+	Draining bool   `json:"draining"`
+
+	// Passed holds the stages that succeeded, in their order.
+	Passed  []failover.Stage `json:"passed"`
+	Failure *Failure         `json:"failure,omitempty"`
+
+	// RTT, Info and Transport are known once the server has greeted.
+	RTT       float64             `json:"rtt_ms,omitempty"`
+	Info      *Info               `json:"info,omitempty"`
+	Transport *failover.Transport `json:"transport,omitempty"`
+	TLS       *TLS                `json:"tls,omitempty"`
+	// Certificate is the server's own, whether or not it was accepted.
+	Certificate *Certificate `json:"certificate,omitempty"`
+
+	Findings Findings `json:"findings"`
+}
+
+// Connected reports whether the server accepted the login.
+func (s Server) Connected() bool { return s.Status == OK || s.Status == Warned }
+
+// Failure is where an attempt stopped, and the error that a client would get.
+type Failure struct {
+	Stage failover.Stage `json:"stage"`
+	Error string         `json:"error"`
+}
+
+// Info is what a server says of itself, under the names that its INFO uses.
+type Info struct {
+	ID           string `json:"server_id"`
+	Name         string `json:"server_name"`
+	Version      string `json:"version"`
+	Cluster      string `json:"cluster,omitempty"`
+	JetStream    bool   `json:"jetstream"`
+	AuthRequired bool   `json:"auth_required"`
+	MaxPayload   int64  `json:"max_payload"`
+}
+
+// TLS is what a TLS handshake agreed on.
+type TLS struct {
+	Version string `json:"version"`
+	Cipher  string `json:"cipher"`
+	// First says that the handshake came before INFO.
+	First bool `json:"first"`
+}
+
+// Certificate describes a server's certificate.
+type Certificate struct {
+	Subject   string    `json:"subject"`
+	Issuer    string    `json:"issuer"`
+	Names     []string  `json:"names"`
+	NotBefore time.Time `json:"not_before"`
+	NotAfter  time.Time `json:"not_after"`
+}
+
+func (r *Report) verdict() Verdict {
+	switch {
+	case !slices.ContainsFunc(r.Servers, Server.Connected):
+		return Unreachable
+	case r.Findings.status() != OK,
+		slices.ContainsFunc(r.Sources, func(s Source) bool { return s.Status != OK }),
+		slices.ContainsFunc(r.Servers, func(s Server) bool { return s.Status != OK }):
+		return Degraded
+	}
+	return Healthy
+}

@@ -1,0 +1,86 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/text"
+)
+
+// askSources returns the merged list once every backend has answered, or
+// patience has run out. Unlike a client it waits for the slow ones.
+func askSources(ctx context.Context, backends []discovery.Backend, patience time.Duration) ([]catalog.Entry, []Source, error) {
+	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop() // only after the states are read: a cancelled Watch fails
+	c := catalog.New(watching, catalog.Options{Backends: backends, Emit: func(failover.Event) {}})
+
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for changed := c.View().Changed; ctx.Err() == nil && slices.ContainsFunc(c.Backends(), silent); changed = c.View().Changed {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+
+	sources := []Source{}
+	for _, b := range c.Backends() {
+		if errors.Is(b.Err, discovery.ErrMisconfigured) {
+			return nil, nil, fmt.Errorf("%s: %w", b.Name, b.Err)
+		}
+		findings := diagnoseSource(b, patience)
+		sources = append(sources, Source{Name: text.Escape(b.Name), Status: findings.status(), Servers: b.Size, Findings: findings})
+	}
+	return c.View().Entries, sources, nil
+}
+
+func silent(b failover.BackendState) bool { return b.Err == nil && b.Updated.IsZero() }
+
+func diagnoseSource(b failover.BackendState, patience time.Duration) Findings {
+	const reach = "Check its address, that it is running, and its own TLS and login settings."
+	findings := Findings{}
+	switch {
+	case b.Err != nil:
+		findings = append(findings, fault(SourceFailed, "It cannot be read: "+b.Err.Error(), reach))
+	case silent(b):
+		findings = append(findings, fault(SourceFailed, fmt.Sprintf("It did not answer within %v.", patience), reach+" If it is only slow, raise --timeout."))
+	case b.Size == 0:
+		findings = append(findings, fault(SourceEmpty, "It answered, and lists no servers.", emptyFix(b.Name)))
+	}
+	for _, w := range b.Warnings {
+		if _, ok := errors.AsType[*discovery.RecordError](w); ok {
+			findings = append(findings, finding(Warning, RecordSkipped, sentence(w), "Correct the record or remove it."))
+		} else {
+			findings = append(findings, finding(Warning, SourceWarning, sentence(w), "Clients see no more than this: check the source and the access to it."))
+		}
+	}
+	return findings
+}
+
+// emptyFix goes by the kind of backend, with which its name begins.
+func emptyFix(name string) string {
+	switch {
+	case strings.HasPrefix(name, "consul"):
+		return "Check the service name, tags and health checks. Consul also answers with an empty list " +
+			"when CONSUL_HTTP_TOKEN is missing, or lacks service:read or node:read."
+	case strings.HasPrefix(name, "etcd"):
+		return "Check the prefix, and that whatever registers the servers is running."
+	}
+	return "Check that this is the right source, and that the servers are in it."
+}
+
+// sentence returns err's text with a capital and a full stop.
+func sentence(err error) string {
+	s := strings.TrimSuffix(err.Error(), ".")
+	if s != "" && 'a' <= s[0] && s[0] <= 'z' {
+		s = strings.ToUpper(s[:1]) + s[1:]
+	}
+	return s + "."
+}
