@@ -37,7 +37,7 @@ their token or password. Listening beyond loopback needs that token too.
 	f.BoolVar(&c.Leaf, "leaf", false, "serve leaf nodes, by default on port 7422")
 	f.StringVar(&c.Token, "local-token", "", "`token` for clients ($NATSCOUT_LOCAL_TOKEN)")
 	f.BoolVar(&c.PassLogin, "pass-login", false, "send clients' own logins to the servers")
-	f.StringVar(&selector, "selector", "", "`name`: "+strings.Join(config.Selectors, ", "))
+	f.StringVar(&selector, "selector", "", "`name` of the way to pick a server, one of\n"+strings.Join(config.Selectors, ", "))
 	f.StringVar(&zone, "prefer-zone", "", "try the servers in this `zone` first")
 	connect := a.addConnectFlags(cmd)
 	timeout := a.addTimeout(cmd, "limit for each step of a connect")

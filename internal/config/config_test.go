@@ -25,7 +25,7 @@ import (
 func write(t *testing.T, main string, more ...string) string {
 	t.Helper()
 	dir := t.TempDir()
-	for files := append(more, "main.conf", main); len(files) > 0; files = files[2:] {
+	for files := append([]string{"main.conf", main}, more...); len(files) > 0; files = files[2:] {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, files[0]), []byte(files[1]), 0o600))
 	}
 	return filepath.Join(dir, "main.conf")
@@ -171,7 +171,7 @@ func TestErrors(t *testing.T) {
 	const secret = "s3cr3t"
 	ok := remote("")
 	for _, c := range []struct{ file, want string }{
-		{remote("ws_compresion: true"), `main.conf:4: unknown key "ws_compresion"; the nearest valid one is "ws_compression"`},
+		{remote("ws_compressoin: true"), `main.conf:4: unknown key "ws_compressoin"; the nearest valid one is "ws_compression"`},
 		{remote("tls {\ncafile: x }"), `main.conf:5: unknown key "cafile"; the nearest valid one is "ca_file"`},
 		{remote("profiles { a { sources: x } }"), `main.conf:4: unknown key "sources"`},
 		{"\nprot: 1\n" + ok, `main.conf:2: unknown key "prot"; the nearest valid one is "port"`},
@@ -259,7 +259,7 @@ func TestRelay(t *testing.T) {
 		`relay { url: "nats://u:p@a" }`:         `needs "local_token"`,
 		`relay { url: a, listen: 70000 }`:       `must be host:port`,
 		`relay { url: a, account: A }`:          `unknown key "account"`,
-		`realy { url: a }`:                      `the nearest valid one is "relay"`,
+		`rleay { url: a }`:                      `the nearest valid one is "relay"`,
 	} {
 		_, err := LoadRelay(write(t, file))
 		assert.ErrorContains(t, err, want, file)
