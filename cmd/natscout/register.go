@@ -54,7 +54,7 @@ REGISTRY is etcd://host:2379/prefix or consul://host:8500/service.`,
 	f.SortFlags = false
 	f.StringVar(&r.server.URL, "url", "", "the `URL` at which clients reach the server (required)")
 	f.StringVar(&r.check, "check", "", "the `URL` at which to check it (default --url)")
-	f.StringVar(&r.monitor, "monitor", "", "its HTTP port, to see the end of lame duck (`host:port`)")
+	f.StringVar(&r.monitor, "monitor", "", "its monitoring `host:port`, to see lame duck end")
 	f.StringVar(&r.server.Name, "name", "", "the server's name")
 	f.StringVar(&r.server.Zone, "zone", "", "the server's zone")
 	f.IntVar(&r.server.Priority, "priority", 0, "clients prefer the lowest")
@@ -168,6 +168,10 @@ func (f registerFlags) target() (link.Target, error) {
 	if _, _, err := net.SplitHostPort(f.monitor); f.monitor != "" && err != nil {
 		return link.Target{}, usagef("--monitor must be host:port, such as 127.0.0.1:8222")
 	}
+	from := "--url"
+	if f.check != "" {
+		from = "--check"
+	}
 	checked, err := address.Parse(cmp.Or(f.check, f.server.URL))
 	if err != nil {
 		return link.Target{}, usagef("--check: %w", err)
@@ -178,5 +182,5 @@ func (f registerFlags) target() (link.Target, error) {
 	}
 	settings.TLSName = cmp.Or(f.tlsName, advertised.Host)
 	settings.Login = cmp.Or(catalog.URLLogin(checked), settings.Login)
-	return link.Target{Server: discovery.Server{URL: checked.String()}, Settings: settings}, nil
+	return link.Target{Server: discovery.Server{URL: checked.String(), Source: from}, Settings: settings}, nil
 }

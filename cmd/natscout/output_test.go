@@ -1,0 +1,71 @@
+//go:build unix
+
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/creack/pty"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/program"
+)
+
+// runOnTerminal returns what the binary sends to a terminal of 80 columns.
+func runOnTerminal(t *testing.T, env []string, args ...string) string {
+	t.Helper()
+	screen, tty, err := pty.Open()
+	require.NoError(t, err)
+	defer screen.Close()
+	require.NoError(t, pty.Setsize(screen, &pty.Winsize{Rows: 24, Cols: 80}))
+	cmd := command(t, env, args...)
+	cmd.Stdout, cmd.Stderr = tty, tty
+	program.Start(t, cmd)
+	require.NoError(t, tty.Close())
+	output, _ := io.ReadAll(screen) // on Linux, the end is an error
+	return strings.ReplaceAll(string(output), "\r\n", "\n")
+}
+
+func TestColorOnlyOnATerminal(t *testing.T) {
+	url := testbed.DeadURL(t)
+	assert.Contains(t, runOnTerminal(t, []string{"TERM=xterm"}, "list", url), "\x1b[32mlisted\x1b[0m")
+	assert.NotContains(t, runOnTerminal(t, []string{"TERM=xterm", "NO_COLOR=1"}, "list", url), "\x1b[0m")
+	assertTerminalSafe(t, runOnTerminal(t, []string{"TERM=dumb"}, "list", url))
+	assertTerminalSafe(t, runEnv(t, []string{"TERM=xterm"}, "list", url).stdout)
+}
+
+func TestProgressOnlyOnATerminal(t *testing.T) {
+	args := []string{"list", "--timeout=1s", "consul://" + testbed.StartSilent(t).HostPort() + "/nats"}
+	env := []string{"TERM=xterm", "NO_COLOR=1"}
+	assert.Regexp(t, "Waiting for the sources... .s\r\x1b\\[Knatscout: ", runOnTerminal(t, env, args...))
+	assert.NotContains(t, runEnv(t, env, args...).stderr, "Waiting")
+}
+
+func TestTableFoldsWhatDoesNotFit(t *testing.T) {
+	tab := newTable("URL", "UNUSED", "ZONE", "LABELS")
+	tab.add(cell{text: "nats://a"}, cell{}, cell{text: "é\a"}, cell{text: "rack=7,tier=edge"})
+	tab.add(cell{text: "b"}, cell{}, cell{}, cell{})
+	for width, want := range map[int]string{
+		0:  "URL       ZONE  LABELS\nnats://a  é\\a   rack=7,tier=edge\nb         -     -\n",
+		31: "URL       ZONE\nnats://a  é\\a\n  labels: rack=7,tier=edge\nb         -\n",
+	} {
+		var got strings.Builder
+		require.NoError(t, tab.write(&got, style{width: width}))
+		assert.Equal(t, want, got.String())
+	}
+}
+
+func TestJSONEscapesWithoutChangingValues(t *testing.T) {
+	const want = "é<\x1b\x7f\u009b\u202e\U000e0041\n"
+	var out strings.Builder
+	require.NoError(t, writeJSON(&out, want, ""))
+	assertTerminalSafe(t, out.String())
+	var got string
+	require.NoError(t, json.Unmarshal([]byte(out.String()), &got))
+	assert.Equal(t, want, got)
+}
