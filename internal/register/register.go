@@ -96,6 +96,7 @@ type keeper struct {
 
 	wanted, reported discovery.RegistrationState
 	due              time.Time // of the next call to the store
+	draining         bool      // as last listed
 	failures         int
 }
 
@@ -106,8 +107,11 @@ func (k *keeper) step(ctx context.Context) {
 		return
 	}
 	k.wanted = state
+	if state != discovery.StateWithdrawn { // or a record would look healthy on its way out
+		k.draining = state == discovery.StateDraining
+	}
 	server := k.Server
-	server.Draining = state == discovery.StateDraining
+	server.Draining = k.draining
 
 	call, cancel := k.callContext(ctx)
 	defer cancel()

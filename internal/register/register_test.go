@@ -82,7 +82,10 @@ func (w *world) Keep(ctx context.Context, s discovery.Server) error {
 	return w.call(ctx, "keep")
 }
 
-func (w *world) Withdraw(ctx context.Context, _ discovery.Server, cause error) error {
+func (w *world) Withdraw(ctx context.Context, s discovery.Server, cause error) error {
+	if s.Draining {
+		return w.call(ctx, "withdraw draining")
+	}
 	return w.call(ctx, fmt.Sprint("withdraw: ", cause))
 }
 
@@ -197,4 +200,15 @@ func TestPrepareRefuses(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestDrainingServerStaysDrainingOnItsWayOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{health: discovery.ErrDraining}
+		run(t, w, discovery.Registration{Check: w.check})
+		w.set(func() { w.health = errDown })
+		pass(time.Second)
+		require.NoError(t, w.stop())
+		assert.Equal(t, []string{"0s drain", "1s withdraw draining", "1s remove"}, w.calls)
+	})
 }
