@@ -3,6 +3,7 @@ package selector
 import (
 	"context"
 	"errors"
+	"iter"
 
 	"github.com/natscout/natscout/discovery"
 )
@@ -50,7 +51,16 @@ func (n *narrowing) Select(ctx context.Context, a Attempt) (discovery.Server, er
 }
 
 func (n *narrowing) selectFrom(ctx context.Context, a Attempt, o offer) (discovery.Server, error) {
-	// The groups, in the order in which they are offered.
+	for group := range n.groups(o) {
+		if s, err := ask(ctx, n.next, a, group); !errors.Is(err, ErrExhausted) {
+			return s, err
+		}
+	}
+	return discovery.Server{}, ErrExhausted
+}
+
+// groups yields the groups that are not empty, in the order of their offer.
+func (n *narrowing) groups(o offer) iter.Seq[offer] {
 	const (
 		matching = iota
 		other
@@ -75,19 +85,17 @@ func (n *narrowing) selectFrom(ctx context.Context, a Attempt, o offer) (discove
 		sizes[other], sizes[drainingOther] = 0, 0
 	}
 
-	for group, size := range sizes {
-		if size == 0 {
-			continue
-		}
-		among := make([]int, 0, size)
-		for i, g := range groupOf {
-			if int(g) == group {
-				among = append(among, o.index(i))
+	return func(yield func(offer) bool) {
+		for group, size := range sizes {
+			among := make([]int, 0, size)
+			for i := 0; len(among) < size; i++ {
+				if int(groupOf[i]) == group {
+					among = append(among, o.index(i))
+				}
+			}
+			if size > 0 && !yield(o.only(among)) {
+				return
 			}
 		}
-		if s, err := ask(ctx, n.next, a, o.only(among)); !errors.Is(err, ErrExhausted) {
-			return s, err
-		}
 	}
-	return discovery.Server{}, ErrExhausted
 }

@@ -35,16 +35,21 @@ func (r rendezvous) pick(o offer) *Candidate {
 			lowest = math.Inf(1)
 		}
 		key := address.Key(c.URL)
-		u := float64(hash(r.seed, key)>>11) / (1 << 53)
+		u := r.draw(key)
 		if u > lowest*c.weight() {
 			continue // -ln(1-u) is at least u, so most servers need no logarithm
 		}
-		if cost := -math.Log1p(-u) / c.weight(); cost < lowest || cost == lowest && key < chosen.Key() {
+		if cost := cost(u, c); cost < lowest || cost == lowest && key < chosen.Key() {
 			chosen, lowest = c, cost
 		}
 	}
 	return chosen
 }
+
+// draw returns a number from 0 up to 1 that is fixed for the seed and the key.
+func (r rendezvous) draw(key string) float64 { return float64(hash(r.seed, key)>>11) / (1 << 53) }
+
+func cost(draw float64, c *Candidate) float64 { return -math.Log1p(-draw) / c.weight() }
 
 // hash folds s into h eight bytes at a time. The standard library's hashes
 // differ between processes, or are too slow, or barely tell similar addresses

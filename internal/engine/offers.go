@@ -56,6 +56,7 @@ func (r *round) unspend(key string) bool {
 
 func (r *round) sortOffers() {
 	q, entries := r.search, r.view.Entries
+	r.queue = nil
 	if q.reason == selector.Rebalance {
 		entries = q.leaving.rivals(r.view.List)
 	}
@@ -76,7 +77,6 @@ func (r *round) sortOffers() {
 
 // withdraw takes a server off offer.
 func (r *round) withdraw(e catalog.Entry) {
-	r.spent[e.Key] = e
 	for t, tier := range r.offers {
 		for i := range tier {
 			if tier[i].URL == e.URL {

@@ -10,7 +10,6 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/selector"
 )
@@ -35,6 +34,9 @@ type round struct {
 	retried  map[string]bool // offered again, because its record changed
 	unlisted int
 
+	queue     []selector.Candidate // taken from offers, in the selector's order
+	unordered bool                 // the selector cannot tell its order
+
 	pending []discovery.Server
 	failed  []discovery.Failure // the selector's copy of errors
 	errors  []*failover.AttemptError
@@ -50,11 +52,6 @@ func (s *Session) newRound(q *search) *round {
 	s.engine.health.forget(r.view.List)
 	r.sortOffers()
 	return r
-}
-
-type pick struct {
-	server discovery.Server
-	err    error
 }
 
 // run asks the selector and races attempts until one succeeds, or until the
@@ -120,36 +117,6 @@ func (r *round) run(ctx context.Context) *link.Link {
 	}
 }
 
-// ask calls the selector, on copies, and delivers exactly one pick.
-func (r *round) ask(ctx context.Context) <-chan pick {
-	s := r.session
-	a := selector.Attempt{Number: r.search.attempts + 1, Reason: r.search.reason, Seed: s.seed, Failed: slices.Clone(r.failed)}
-	_, a.Current = s.Current()
-	if tier := r.offers.first(); tier != nil {
-		a.Candidates = slices.Clone(*tier)
-	}
-	for i := range a.Candidates {
-		a.Candidates[i].Server = a.Candidates[i].Clone()
-	}
-	for i := range a.Failed {
-		a.Failed[i].Server = a.Failed[i].Server.Clone()
-	}
-	for _, server := range r.pending {
-		a.Pending = append(a.Pending, server.Clone())
-	}
-
-	picks := make(chan pick, 1)
-	go func() {
-		ctx, cancel := s.engine.askContext(ctx)
-		defer cancel()
-		server, err := guard.Serial(ctx, s.selecting, func() (discovery.Server, error) {
-			return s.engine.cfg.Selector.Select(ctx, a)
-		})
-		picks <- pick{server, err}
-	}()
-	return picks
-}
-
 // selecting is the state of a round's dealings with the selector.
 type selecting int
 
@@ -161,7 +128,14 @@ const (
 
 // consider returns the server to try for a pick, if there is one.
 func (r *round) consider(p pick) (discovery.Server, selecting) {
-	if errors.Is(p.err, selector.ErrExhausted) {
+	switch exhausted := errors.Is(p.err, selector.ErrExhausted); {
+	case p.order != nil:
+		r.enqueue(*p.order)
+		return discovery.Server{}, picking
+	case exhausted && p.only != "":
+		r.spent[p.only], _ = r.view.Find(p.only)
+		return discovery.Server{}, picking
+	case exhausted:
 		return discovery.Server{}, r.decline()
 	}
 	picked, err := catalog.Entry{}, p.err
@@ -185,7 +159,9 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 		}
 		return picked.Server, picking
 	}
-	r.withdraw(listed)
+	if r.spent[listed.Key] = listed; p.only == "" {
+		r.withdraw(listed)
+	}
 	if p.server.Source == "" && picked.Profile == "" && picked.Settings.IsZero() {
 		picked, listed = listed, picked // a bare URL stands for the listed record
 	}

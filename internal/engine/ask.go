@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/selector"
+)
+
+// A round asks for the selector's whole order once this many servers have
+// failed and this many are still on offer.
+const (
+	longAfter = 8
+	longOffer = 64
+)
+
+// orderer is a built-in selector. Order returns the indexes of the candidates
+// that it would pick, in turn, or false if it cannot tell.
+type orderer interface {
+	Order(selector.Attempt) ([]int, bool)
+}
+
+// pick is the selector's answer.
+type pick struct {
+	server discovery.Server
+	err    error
+	only   string // the key of the candidate, if it was offered alone from the queue
+	order  *order // in place of a server
+}
+
+type order struct {
+	indexes []int
+	known   bool
+}
+
+// ask calls the selector, on copies, and delivers exactly one pick.
+func (r *round) ask(ctx context.Context) <-chan pick {
+	s, sel := r.session, r.session.engine.cfg.Selector
+	a := selector.Attempt{Number: r.search.attempts + 1, Reason: r.search.reason, Seed: s.seed}
+	_, a.Current = s.Current()
+	only := ""
+	if len(r.queue) > 0 { // a built-in selector needs no more than this
+		a.Candidates, r.queue, only = r.queue[:1:1], r.queue[1:], r.queue[0].Key()
+	} else {
+		r.describe(&a)
+	}
+	sorter, long := sel.(orderer)
+	long = long && !r.unordered && len(r.errors) >= longAfter && len(a.Candidates) >= longOffer && a.Reason != selector.Rebalance
+
+	picks := make(chan pick, 1)
+	go func() {
+		ctx, cancel := s.engine.askContext(ctx)
+		defer cancel()
+		p, err := guard.Serial(ctx, s.selecting, func() (p pick, err error) {
+			if long {
+				p.order = new(order)
+				p.order.indexes, p.order.known = sorter.Order(a)
+			} else {
+				p.server, err = sel.Select(ctx, a)
+			}
+			return p, err
+		})
+		p.err, p.only = err, only
+		picks <- p
+	}()
+	return picks
+}
+
+// describe gives an attempt copies of what the round has and has tried.
+func (r *round) describe(a *selector.Attempt) {
+	if tier := r.offers.first(); tier != nil {
+		a.Candidates = slices.Clone(*tier)
+	}
+	for i := range a.Candidates {
+		a.Candidates[i].Server = a.Candidates[i].Clone()
+	}
+	a.Failed = slices.Clone(r.failed)
+	for i := range a.Failed {
+		a.Failed[i].Server = a.Failed[i].Server.Clone()
+	}
+	for _, server := range r.pending {
+		a.Pending = append(a.Pending, server.Clone())
+	}
+}
+
+// enqueue moves candidates from the tier on offer to the queue. Draining ones
+// stay, since other tiers may come before them.
+func (r *round) enqueue(o order) {
+	tier := r.offers.first()
+	queued, all := make([]bool, len(*tier)), len(o.indexes) > 0 && (*tier)[o.indexes[0]].Draining
+	for _, i := range o.indexes {
+		if c := (*tier)[i]; all || !c.Draining {
+			r.queue, queued[i] = append(r.queue, c), true
+		}
+	}
+	var rest []selector.Candidate
+	for i, c := range *tier {
+		if !queued[i] {
+			rest = append(rest, c)
+		}
+	}
+	if *tier = rest; !o.known {
+		r.unordered = true
+	} else if len(r.queue) == 0 {
+		r.decline()
+	}
+}

@@ -1,0 +1,94 @@
+package selector
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+)
+
+// A round over n dead servers would cost n² if each attempt looked at all that
+// are left. So built-in policies can say in which order they would go through
+// them, and the engine then offers one at a time. The engine finds the Order
+// methods by their shape; they are no part of the package's API.
+
+// orderer is a built-in policy that can sort an offer.
+type orderer interface {
+	// order returns indexes into o.all. It reports false if the order depends
+	// on a selector that cannot tell its own.
+	order(o offer) ([]int, bool)
+}
+
+func (w weighted) Order(a Attempt) ([]int, bool)    { return w.order(offerOf(a)) }
+func (r random) Order(a Attempt) ([]int, bool)      { return r.order(offerOf(a)) }
+func (p ordered) Order(a Attempt) ([]int, bool)     { return p.order(offerOf(a)) }
+func (r rendezvous) Order(a Attempt) ([]int, bool)  { return r.order(offerOf(a)) }
+func (r *roundRobin) Order(a Attempt) ([]int, bool) { return r.order(offerOf(a)) }
+func (n *narrowing) Order(a Attempt) ([]int, bool)  { return n.order(offerOf(a)) }
+
+// sorted orders an offer by rank and then by cost, lowest first.
+func (o offer) sorted(place func(*Candidate) (rank, float64)) ([]int, bool) {
+	type placed struct {
+		index int
+		rank  rank
+		cost  float64
+	}
+	all := make([]placed, o.len())
+	for i := range all {
+		all[i].index = o.index(i)
+		all[i].rank, all[i].cost = place(o.at(i))
+	}
+	slices.SortFunc(all, func(a, b placed) int {
+		switch {
+		case a.rank == b.rank:
+			return cmp.Or(cmp.Compare(a.cost, b.cost), a.index-b.index)
+		case a.rank.above(b.rank):
+			return -1
+		}
+		return 1
+	})
+	indexes := make([]int, len(all))
+	for i, p := range all {
+		indexes[i] = p.index
+	}
+	return indexes, true
+}
+
+func (weighted) order(o offer) ([]int, bool) {
+	if o.seed != 0 {
+		return rendezvous{mix(o.seed)}.order(o)
+	}
+	return o.sorted(func(c *Candidate) (rank, float64) { return c.rank(), rand.ExpFloat64() / c.weight() })
+}
+
+func (random) order(o offer) ([]int, bool) {
+	return o.sorted(func(c *Candidate) (rank, float64) { return rank{draining: c.Draining}, rand.Float64() })
+}
+
+func (ordered) order(o offer) ([]int, bool) {
+	return o.sorted(func(c *Candidate) (rank, float64) { return rank{draining: c.Draining}, 0 })
+}
+
+func (r rendezvous) order(o offer) ([]int, bool) {
+	return o.sorted(func(c *Candidate) (rank, float64) { return c.rank(), cost(r.draw(c.Key()), c) })
+}
+
+func (r *roundRobin) order(o offer) ([]int, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return o.sorted(func(c *Candidate) (rank, float64) { return rank{draining: c.Draining}, float64(r.lastTurn[r.id(c)]) })
+}
+
+func (n *narrowing) order(o offer) (all []int, ok bool) {
+	next, ok := n.next.(orderer)
+	if !ok {
+		return nil, false
+	}
+	for group := range n.groups(o) {
+		indexes, ok := next.order(group)
+		if !ok {
+			return nil, false
+		}
+		all = append(all, indexes...)
+	}
+	return all, true
+}
