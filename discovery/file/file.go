@@ -26,8 +26,8 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// MaxSize is the size of the largest file, in bytes.
-const MaxSize = 16 << 20
+// maxSize is the size of the largest file, in bytes.
+const maxSize = 16 << 20
 
 // Option adjusts the backend that [New] returns.
 type Option func(*backend)

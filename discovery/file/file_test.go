@@ -156,7 +156,7 @@ func TestUnreadable(t *testing.T) {
 	dir := t.TempDir()
 	huge := filepath.Join(dir, "huge")
 	write(t, huge, "")
-	require.NoError(t, os.Truncate(huge, MaxSize+1))
+	require.NoError(t, os.Truncate(huge, maxSize+1))
 
 	require.Equal(t, dir+": is a directory", testbed.Receive(t, watch(t, New(dir))))
 	require.Equal(t, huge+": is over the limit of 16 MiB", testbed.Receive(t, watch(t, New(huge))))

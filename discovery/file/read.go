@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-var errTooLarge = fmt.Errorf("is over the limit of %d MiB", MaxSize>>20)
+var errTooLarge = fmt.Errorf("is over the limit of %d MiB", maxSize>>20)
 
 // version is what one read of the file found.
 type version struct {
@@ -49,14 +49,14 @@ func read(path string) version {
 		return version{err: errors.New("is a directory")}
 	case !info.Mode().IsRegular():
 		return version{err: errors.New("is not a regular file")}
-	case info.Size() > MaxSize:
+	case info.Size() > maxSize:
 		return version{err: errTooLarge}
 	}
-	data, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
+	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
 	if err != nil {
 		return version{err: err}
 	}
-	if len(data) > MaxSize {
+	if len(data) > maxSize {
 		return version{err: errTooLarge}
 	}
 	info, err := f.Stat() // again, so that a write during the read shows
