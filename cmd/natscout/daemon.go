@@ -104,6 +104,7 @@ func (d *daemon) open(cfg *failover.Config, named []config.Source) error {
 		d.opened = append(d.opened, s)
 		cfg.Backends = append(cfg.Backends, s.Backend)
 	}
+	numberNamesakes(cfg.Backends)
 	return errors.Join(errs...)
 }
 

@@ -100,7 +100,7 @@ func TestUnreachableRegistry(t *testing.T) {
 				got := runEnv(t, []string{"NATS_TIMEOUT=200ms"}, name, source)
 				assert.Equal(t, exitUnreachable, got.code)
 				assert.Empty(t, got.stdout)
-				assert.Regexp(t, `^natscout: `+scheme+`.*(no answer within 200ms|refused)`, got.stderr)
+				assert.Regexp(t, `^natscout: `+scheme+` /?nats at `+hostPort+`: .*(no answer within 200ms|refused)`, got.stderr)
 			}
 		}
 	}
@@ -111,4 +111,22 @@ func TestUnreachableRegistry(t *testing.T) {
 	assert.Len(t, partial.Servers, 1)
 	assert.NotEmpty(t, partial.Sources[0].Error)
 	assert.Empty(t, partial.Sources[1].Error)
+}
+
+func TestSourcesOfOneKindHaveTheirOwnNames(t *testing.T) {
+	dead := strings.TrimPrefix(testbed.DeadURL(t), "nats://")
+	got := run(t, "list", "--json", "--timeout=1m", "127.0.0.1:1", "127.0.0.1:2",
+		"etcd://"+dead+"/nats?request_timeout=1h", "consul://"+dead+"/nats", "consul://"+dead+"/nats?filter=x")
+	found := decodeListing(t, got)
+
+	var names []string
+	for _, s := range found.Sources {
+		names = append(names, s.Name)
+	}
+	require.Equal(t, []string{"static", "static #2", "etcd /nats at " + dead, "consul nats at " + dead, "consul nats at " + dead + " #2"}, names)
+	assert.Equal(t, "static #2", found.Servers[1].Source)
+	for _, s := range found.Sources[2:] {
+		assert.Contains(t, s.Error, "connection refused")
+		assert.NotContains(t, s.Error, " at "+dead)
+	}
 }

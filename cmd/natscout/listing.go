@@ -133,7 +133,7 @@ func newListedSource(b failover.BackendState, timeout time.Duration) listedSourc
 	s := listedSource{Name: b.Name, Servers: b.Size, Skipped: []skippedRecord{}, answered: true}
 	switch {
 	case b.Err != nil:
-		s.Error, s.misconfigured = b.Err.Error(), errors.Is(b.Err, discovery.ErrMisconfigured)
+		s.Error, s.misconfigured = withoutAddress(b.Err.Error(), b.Name), errors.Is(b.Err, discovery.ErrMisconfigured)
 	case b.Updated.IsZero():
 		s.Error, s.answered = fmt.Sprintf("no answer within %s", timeout), false
 	}
@@ -145,6 +145,16 @@ func newListedSource(b failover.BackendState, timeout time.Duration) listedSourc
 		s.Skipped = append(s.Skipped, skipped)
 	}
 	return s
+}
+
+// withoutAddress drops a leading "Consul at host:port: " from message, if the
+// source's name already says so.
+func withoutAddress(message, name string) string {
+	lead, cause, found := strings.Cut(message, ": ")
+	if _, address, ok := strings.Cut(lead, " at "); found && ok && strings.Contains(name+" ", " at "+address+" ") {
+		return cause
+	}
+	return message
 }
 
 // failure returns the errors of the sources, and the exit code that they mean.

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/source"
 )
@@ -47,7 +49,24 @@ func (ss sources) backends() []discovery.Backend {
 	for i, s := range ss {
 		backends[i] = s.Backend
 	}
+	numberNamesakes(backends)
 	return backends
+}
+
+// numberNamesakes renames the second backend called "static" to "static #2",
+// and so on, as the metrics do.
+func numberNamesakes(backends []discovery.Backend) {
+	seen := map[string]int{}
+	for i, b := range backends {
+		named, ok := b.(fmt.Stringer)
+		if !ok {
+			continue
+		}
+		name := named.String()
+		if seen[name]++; seen[name] > 1 {
+			backends[i] = discovery.Named(fmt.Sprintf("%s #%d", name, seen[name]), b)
+		}
+	}
 }
 
 func (ss sources) close() {

@@ -56,8 +56,12 @@ func (env environment) openConsul(u *url.URL) (Source, error) {
 	if err != nil {
 		return Source{}, err
 	}
+	place := "at " + agent.address
+	if len(tags) > 0 {
+		place = "tagged " + strings.Join(tags, ",") + " " + place
+	}
 	return Source{
-		Backend: consul.New(client, service, opts...),
+		Backend: qualified(consul.New(client, service, opts...), place),
 		Register: func(ctx context.Context, r discovery.Registration) error {
 			if datacenter != "" {
 				return fmt.Errorf("%w: a Consul agent registers in its own datacenter: leave out the parameter dc", discovery.ErrMisconfigured)
@@ -101,6 +105,7 @@ func (env environment) consulClient(u *url.URL, agent *consulAgent, files regist
 	switch scheme, rest, bare := cutScheme(addr); {
 	case scheme == "unix":
 		cfg.Address, agent.transport.Proxy = "localhost", nil
+		agent.address = rest
 		agent.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dialer.DialContext(ctx, "unix", rest)
 		}
@@ -110,6 +115,7 @@ func (env environment) consulClient(u *url.URL, agent *consulAgent, files regist
 		if cfg.Address, err = hostPort(host, consulPort(scheme, secure)); err != nil {
 			return nil, fmt.Errorf("%s: %w", place, err)
 		}
+		agent.address = cfg.Address
 		cfg.PathPrefix = strings.TrimSuffix("/"+prefix, "/")
 	default:
 		return nil, fmt.Errorf("%s: the scheme must be http, https or unix", place)
@@ -159,6 +165,7 @@ func (env environment) consulBasicAuth(u *url.URL) *api.HttpBasicAuth {
 // from the process's environment, which need not be the table's.
 type consulAgent struct {
 	transport            *http.Transport
+	address              string // host:port, or a socket's path
 	token, tokenFile     string
 	namespace, partition string
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
 	"github.com/natscout/natscout/discovery"
@@ -50,7 +52,7 @@ func (env environment) openEtcd(u *url.URL) (Source, error) {
 		return Source{}, err
 	}
 	return Source{
-		Backend: etcd.New(client, prefix, opts...),
+		Backend: qualified(etcd.New(client, prefix, opts...), "at "+strings.Join(cfg.Endpoints, ",")),
 		Register: func(ctx context.Context, r discovery.Registration) error {
 			return etcd.Register(ctx, client, prefix, r)
 		},
@@ -66,7 +68,7 @@ func (env environment) etcdConfig(u *url.URL, files registryTLS) (clientv3.Confi
 		DialKeepAliveTimeout: 5 * time.Second,
 		DialOptions: []grpc.DialOption{
 			grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 5 * time.Second}),
-			grpc.WithChainUnaryInterceptor(explainTimeout),
+			grpc.WithChainUnaryInterceptor(explainTimeout, failReadsFast),
 		},
 		Logger: zap.NewNop(),
 	}
@@ -112,6 +114,22 @@ func explainTimeout(ctx context.Context, method string, request, reply any, conn
 		if _, cause, ok := strings.Cut(s.Message(), "latest balancer error: "); ok {
 			return fmt.Errorf("%w: %s", context.DeadlineExceeded, text.Excerpt(cause))
 		}
+	}
+	return err
+}
+
+// failReadsFast ends a read as soon as every endpoint has failed to connect.
+// etcd's client would wait out the request's timeout, by which time whoever
+// asked has often given up without learning the cause.
+func failReadsFast(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	if method != "/etcdserverpb.KV/Range" {
+		return invoke(ctx, method, request, reply, conn, opts...)
+	}
+	err := invoke(ctx, method, request, reply, conn, append(slices.Clip(opts), grpc.WaitForReady(false))...)
+	if s := status.Convert(err); s.Code() == codes.Unavailable && conn.GetState() == connectivity.TransientFailure {
+		// Without a gRPC status, the client does not retry it.
+		cause := strings.Trim(strings.TrimPrefix(s.Message(), "connection error: desc = "), `"`)
+		return errors.New(text.Excerpt(strings.TrimPrefix(cause, "transport: ")))
 	}
 	return err
 }

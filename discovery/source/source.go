@@ -140,6 +140,11 @@ func (t Table) check(scheme string) error {
 	return fmt.Errorf(`unknown scheme "%s": use one of %s`, text.Excerpt(scheme), strings.Join(slices.Sorted(maps.Keys(t)), ", "))
 }
 
+// qualified adds place to b's name, to tell it from other registries' backends.
+func qualified(b discovery.Backend, place string) discovery.Backend {
+	return discovery.Named(fmt.Sprint(b, " ", text.Escape(place)), b)
+}
+
 var schemePrefix = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
 
 func cutScheme(raw string) (scheme, rest string, bare bool) {

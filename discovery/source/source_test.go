@@ -169,13 +169,18 @@ func TestOpenIsOfflineAndNamesHoldNoSecret(t *testing.T) {
 	peer := testbed.StartSilent(t)
 	for raw, name := range map[string]string{
 		"nats://u:hunter2@%s":                    "static",
-		"etcd://u:hunter2@%s/nats":               "etcd /nats",
-		"consul://u:hunter2@%s/s?token=hunter2":  "consul s",
-		"consul+tls://%s/s?dc=eu&token=hunter2":  "consul s in eu",
+		"etcd://u:hunter2@%s/nats":               "etcd /nats at HOST",
+		"consul://u:hunter2@%s/s?token=hunter2":  "consul s at HOST",
+		"consul://%s/s?tag=a&tag=b":              "consul s tagged a,b at HOST",
+		"consul+tls://%s/s?dc=eu&token=hunter2":  "consul s in eu at HOST",
 		"dns+srv://_nats._tcp.x.test.?server=%s": "dns SRV _nats._tcp.x.test.",
 	} {
-		assert.Equal(t, name, fmt.Sprint(open(t, nil, fmt.Sprintf(raw, peer.HostPort())).Backend))
+		want := strings.Replace(name, "HOST", peer.HostPort(), 1)
+		assert.Equal(t, want, fmt.Sprint(open(t, nil, fmt.Sprintf(raw, peer.HostPort())).Backend))
 	}
+	fromEnv := env{"ETCDCTL_ENDPOINTS": "http://127.0.0.1:1,127.0.0.1:2", "CONSUL_HTTP_ADDR": "unix:///run/agent.sock"}
+	assert.Equal(t, "etcd /p at 127.0.0.1:1,127.0.0.1:2", fmt.Sprint(open(t, fromEnv, "etcd:///p").Backend))
+	assert.Equal(t, "consul s at /run/agent.sock", fmt.Sprint(open(t, fromEnv, "consul:///s").Backend))
 	assert.Zero(t, peer.Accepted())
 }
 
