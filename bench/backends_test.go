@@ -130,7 +130,7 @@ func BenchmarkRegistryChange(b *testing.B) {
 			}
 		}
 
-		var ours, bare samples
+		var ours, bare []time.Duration
 		timed := func(list string, port int, wait func()) time.Duration {
 			time.Sleep(100 * time.Millisecond) // single changes, not a burst
 			require.Empty(b, seen)
@@ -143,8 +143,8 @@ func BenchmarkRegistryChange(b *testing.B) {
 			ours = append(ours, timed("ours", port, func() { awaitCandidate(b, c, port) }))
 			bare = append(bare, timed("bare", port, func() { testbed.Receive(b, seen) }))
 		}
-		reportMillis(b, ours.median(), "natscout")
-		reportMillis(b, bare.median(), "bare")
+		b.ReportMetric(millis(median(ours)), "natscout-ms")
+		b.ReportMetric(millis(median(bare)), "bare-ms")
 		b.ReportMetric(0, "ns/op")
 	})
 }
@@ -228,7 +228,7 @@ func BenchmarkRegistrySize(b *testing.B) {
 			b.Run(fmt.Sprint(kind.name, "/", size), func(b *testing.B) {
 				backend := kind.fill(b, size)
 				var (
-					times samples
+					times []time.Duration
 					kept  int64
 				)
 				for b.Loop() {
@@ -242,7 +242,7 @@ func BenchmarkRegistrySize(b *testing.B) {
 					runtime.KeepAlive(c)
 					kept += with - heapInUse()
 				}
-				b.ReportMetric(float64(times.median().Nanoseconds())/float64(size), "ns/record")
+				b.ReportMetric(float64(median(times).Nanoseconds())/float64(size), "ns/record")
 				b.ReportMetric(float64(kept)/float64(size*b.N), "B/record")
 				b.ReportMetric(0, "ns/op")
 			})

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -10,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/discovery/etcd"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
@@ -18,99 +18,100 @@ import (
 
 // contender is one way to keep a connection up.
 type contender struct {
-	name string
-	// followsRegistry says that it learns of changes to a target's registry.
-	followsRegistry bool
-	connect         connector
+	name   string
+	kind   kind
+	config natsconn.Config // for kindNatscout
 }
 
-// connector opens a contender's connection.
-type connector func(b *testing.B, to target, opts ...nats.Option) client
+type kind int
+
+const (
+	kindNatscout kind = iota
+	kindStock
+	kindTuned
+)
+
+var (
+	natscout = contender{name: "natscout"}
+	stock    = contender{name: "default", kind: kindStock}
+	tuned    = contender{name: "tuned", kind: kindTuned}
+	seamless = contender{name: "Seamless", config: natsconn.Config{Seamless: true}}
+)
 
 // target is what a contender connects to.
 type target struct {
-	urls     []string
-	registry *registry // if not nil, it lists urls
+	urls []string
+	// backend, if set, is where natscout finds the servers.
+	backend discovery.Backend
+	// feed, if set, keeps the pool of tuned nats.go up to date.
+	feed *feed
 }
+
+func at(urls ...string) target { return target{urls: urls} }
 
 // client is a contender's connection.
 type client struct {
 	*nats.Conn
 	// known returns the URLs of the servers that it could move to.
 	known func() []string
-	// close ends the connection and all that serves it.
 	close func()
 }
 
-var contenders = []contender{
-	{name: "natscout", followsRegistry: true, connect: connectNatscout},
-	{name: "tuned", followsRegistry: true, connect: connectTuned},
-	{name: "default", connect: connectDefault},
+// connect opens a connection that ends with the test, if not before.
+func (c contender) connect(t *testing.T, to target, opts ...nats.Option) client {
+	nc, err := c.dial(t.Context(), to, opts...)
+	require.NoError(t, err)
+	t.Cleanup(nc.close)
+	return nc
 }
 
-// compare runs measure as a sub-benchmark for each contender.
-func compare(b *testing.B, measure func(*testing.B, contender)) {
-	compareAmong(b, contenders, measure)
-}
-
-func compareAmong(b *testing.B, field []contender, measure func(*testing.B, contender)) {
-	for _, c := range field {
-		b.Run(c.name, func(b *testing.B) {
-			measure(b, c)
-			b.ReportMetric(0, "ns/op") // hides a figure that includes each trial's set-up
-		})
-	}
-}
-
-func connectNatscout(b *testing.B, to target, opts ...nats.Option) client {
-	return natscoutWith(natsconn.Config{})(b, to, opts...)
-}
-
-// natscoutWith connects with base and a backend for the target.
-func natscoutWith(base natsconn.Config) connector {
-	return func(b *testing.B, to target, opts ...nats.Option) client {
-		cfg := base
-		cfg.Backends = []discovery.Backend{static.New(to.urls...)}
-		if to.registry != nil {
-			cfg.Backends[0] = etcd.New(to.registry.client, prefix)
+func (c contender) dial(ctx context.Context, to target, opts ...nats.Option) (client, error) {
+	switch c.kind {
+	case kindNatscout:
+		return dialNatscout(ctx, c.config, to, opts)
+	case kindTuned:
+		opts = slices.Concat(tuning, opts)
+		if to.feed != nil { // Gossip would put back the servers that the registry has dropped.
+			opts = append(opts, nats.IgnoreDiscoveredServers())
 		}
-		ctx, cancel := context.WithTimeout(b.Context(), testbed.Patience)
-		defer cancel()
-		nc, err := natsconn.Connect(ctx, cfg, opts...)
-		require.NoError(b, err)
-		return client{Conn: nc.Conn, known: nc.Servers, close: nc.Close}
 	}
-}
-
-func connectTuned(b *testing.B, to target, opts ...nats.Option) client {
-	opts = append([]nats.Option{
-		nats.Timeout(250 * time.Millisecond),
-		nats.MaxReconnects(-1),
-		nats.ReconnectWait(10 * time.Millisecond),
-		nats.ReconnectJitter(0, 0),
-	}, opts...)
-	if to.registry == nil {
-		return connectDefault(b, to, opts...)
-	}
-	// Gossip would put back the servers that the registry has dropped.
-	c := connectDefault(b, to, append(opts, nats.IgnoreDiscoveredServers())...)
-	stop := to.registry.feed(b, c.Conn)
-	c.close = func() {
-		stop()
-		c.Close()
-	}
-	return c
-}
-
-// connectLeaving is connectTuned, and leaves a server in lame duck mode at once.
-func connectLeaving(b *testing.B, to target, opts ...nats.Option) client {
-	return connectTuned(b, to, append(opts, nats.LameDuckModeHandler(func(nc *nats.Conn) {
-		_ = nc.ForceReconnect() // fails only once closed
-	}))...)
-}
-
-func connectDefault(b *testing.B, to target, opts ...nats.Option) client {
 	nc, err := nats.Connect(strings.Join(to.urls, ","), opts...)
-	require.NoError(b, err)
-	return client{Conn: nc, known: nc.Servers, close: nc.Close}
+	if err != nil {
+		return client{}, err
+	}
+	if to.feed != nil {
+		to.feed.add(nc)
+	}
+	return client{Conn: nc, known: nc.Servers, close: nc.Close}, nil
+}
+
+const tunedTimeout = 250 * time.Millisecond
+
+var tuning = []nats.Option{
+	nats.Timeout(tunedTimeout),
+	nats.MaxReconnects(-1),
+	nats.ReconnectWait(10 * time.Millisecond),
+	nats.ReconnectJitter(0, 0),
+	nats.LameDuckModeHandler(func(nc *nats.Conn) {
+		_ = nc.ForceReconnect() // fails only once closed
+	}),
+}
+
+func dialNatscout(ctx context.Context, cfg natsconn.Config, to target, opts []nats.Option) (client, error) {
+	if to.backend == nil {
+		to.backend = static.New(to.urls...)
+	}
+	cfg.Backends = []discovery.Backend{to.backend}
+	ctx, cancel := context.WithTimeout(ctx, testbed.Patience)
+	defer cancel()
+	nc, err := natsconn.Connect(ctx, cfg, opts...)
+	if err != nil {
+		return client{}, err
+	}
+	return client{Conn: nc.Conn, known: nc.Servers, close: nc.Close}, nil
+}
+
+// connectPlain opens a connection that is part of the test bed.
+func connectPlain(t *testing.T, url string) *nats.Conn {
+	return stock.connect(t, at(url), nats.NoReconnect()).Conn
 }

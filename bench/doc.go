@@ -1,61 +1,48 @@
-// Package bench measures natscout beside stock nats.go, against real servers
-// on loopback. It holds only benchmarks. Most have three contenders:
+// Package bench measures natscout beside nats.go, against real servers on
+// loopback. On an idle machine, run
 //
-//   - natscout: natsconn on its defaults.
-//   - tuned: nats.go with a 250 ms connect timeout, endless retries and a 10 ms
-//     reconnect wait. Where etcd lists the servers, its own watch feeds
-//     SetServerPool.
-//   - default: nats.go on its defaults, given the servers that exist when it
+//	scripts/bench [pattern] [-turns n]
+//
+// It prints a table of the scenarios whose names match, or of all.
+//
+// # Contenders
+//
+//   - natscout is on its defaults, unless the row names an option.
+//   - Default is nats.go on its defaults, given the servers that exist when it
 //     connects.
+//   - Tuned is nats.go with a 250 ms connect timeout, endless retries and a
+//     10 ms reconnect wait. It leaves a server in lame duck mode at once. Where
+//     etcd lists the servers, one watch feeds SetServerPool. Against a frozen
+//     server it pings three times a second.
 //
-// In a rolling restart, tuned also calls ForceReconnect on lame duck, and
-// natscout has a row for each way to move: ordinary, and with Config.Seamless
-// or Config.Rebalance. The servers' grace period is cut from 10 s to 1 s, and
-// Config.MoveWindow from 2 s to 200 ms.
+// In the leaf rows the peers are native leaf nodes: one on its defaults, and
+// one with a 10 ms reconnect interval and no compression.
 //
-// One iteration is one trial, so give -benchtime as a count. Figures are
-// medians over the trials unless their unit says otherwise. Use an idle machine:
+// # Method
 //
-//	go test ./bench -run '^$' -bench ServerDies -benchtime 101x
-//	go test ./bench -run '^$' -bench AllReplaced -benchtime 15x
-//	go test ./bench -run '^$' -bench SilentServers -benchtime 9x
-//	go test ./bench -run '^$' -bench 'Throughput|WebSocket' -benchtime 101x
-//	go test ./bench -run '^$' -bench RollingRestart -benchtime 10x
-//	go test ./bench -run '^$' -bench Rebalance -benchtime 3x
-//	go test ./bench -run '^$' -bench LeafFailover -benchtime 3x
+// In a turn each contender has one trial, and the order changes from turn to
+// turn. A cell is the median of the trials and their range. A ratio is
+// natscout's median over the peer's; in the steady rows it is the median of the
+// turns' ratios, since a machine's speed drifts. Those rows take new
+// connections every five turns, since one can be 5% off for its whole life.
+// Trials that mostly wait overlap, each with its own server to lose.
+//
+// A failover lasts until a request has made a round trip through a subscription
+// from before the fault. "> n" means no recovery within that cap, and "refused"
+// that the contender does not take the list of servers.
+//
+// A restart takes three nodes through lame duck mode and onto new ports. The
+// grace period and Config.MoveWindow are a tenth of their defaults. Dials,
+// accepts and registry reads count from the first restart to five seconds after
+// the last. A fleet needs four file descriptors a client, or its row says so.
+//
+// Servers and clients share one process and its cores. So an idle connection's
+// cost includes the server's end, and natscout's own part is the difference.
+//
+// # Registries
+//
+// These are Go benchmarks, in which one iteration is one trial:
+//
 //	go test ./bench -run '^$' -bench 'Registry(Change|Size)' -benchtime 25x
 //	go test ./bench -run '^$' -bench 'Registry(Burst|Shared)' -benchtime 1x
-//
-// Most of the time goes to waiting for default. To leave it out, name the
-// others: -bench 'SilentServers/(natscout|tuned)'.
-//
-// A failover is timed until a request has made a round trip through a
-// subscription from before the fault, on a connection that is new for each
-// trial. The units are:
-//
-//	failover-ms   that time; max-failover-ms is that of the slowest trial
-//	recovered-%   the share of trials in which the client came back
-//	stall-ms      the slowest Publish call of a trial
-//	max-stall-ms  the slowest Publish call of all trials
-//	msgs/s        messages published, or else delivered
-//	ratio         natscout's throughput over nats.go's, in the same turn
-//	allocs/msg    mean allocations of the whole process
-//
-// Those of a rolling restart are means over the trials, so that a single loss
-// shows:
-//
-//	lost-pubs        messages from the client that its peer never got
-//	lost-deliveries  messages from the peer that the client never got
-//	duplicates       extra copies of those, and of requests
-//	failed-reqs      requests with no reply within a second
-//	reconnects       those that the application saw, in three moves
-//
-// Those of rebalancing are of the worst trial:
-//
-//	max/mean  clients on the fullest server, over the mean
-//	min/mean  the same for the emptiest
-//
-// The servers run in the same process and on the same cores as the clients.
-// Their allocations are counted too, so natscout's own are the difference
-// between the contenders.
 package bench

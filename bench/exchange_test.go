@@ -17,18 +17,18 @@ import (
 // exchange is numbered traffic between a client and its peer: 5,000 messages a
 // second each way, and 500 requests a second from the client.
 type exchange struct {
-	b                  *testing.B
+	t                  *testing.T
 	client, peer       *nats.Conn
 	up, down, requests series
 	failed             atomic.Int64
 	stop               func()
 }
 
-func startExchange(b *testing.B, client, peer *nats.Conn) *exchange {
-	x := &exchange{b: b, client: client, peer: peer}
+func startExchange(t *testing.T, client, peer *nats.Conn) *exchange {
+	x := &exchange{t: t, client: client, peer: peer}
 	subscribe := func(nc *nats.Conn, subject string, handle nats.MsgHandler) {
 		_, err := nc.Subscribe(subject, handle)
-		require.NoError(b, err)
+		require.NoError(t, err)
 	}
 	subscribe(client, "down", x.down.receive)
 	subscribe(peer, "up", x.up.receive)
@@ -36,16 +36,16 @@ func startExchange(b *testing.B, client, peer *nats.Conn) *exchange {
 		x.requests.receive(m)
 		_ = m.Respond(nil) // the request fails
 	})
-	serveEmpty(b, peer, "sync")
+	serveEmpty(t, peer, "sync")
 	x.sync()
 
 	var wg sync.WaitGroup
-	ctx, cancel := context.WithCancel(b.Context())
+	ctx, cancel := context.WithCancel(t.Context())
 	x.stop = func() {
 		cancel()
 		wg.Wait()
 	}
-	b.Cleanup(x.stop)
+	t.Cleanup(x.stop)
 	// A refused message counts as lost.
 	wg.Go(func() { pace(ctx, 5000, func() { _ = client.Publish("up", x.up.next()) }) })
 	wg.Go(func() { pace(ctx, 5000, func() { _ = peer.Publish("down", x.down.next()) }) })
@@ -72,11 +72,11 @@ func (x *exchange) request() {
 // sync waits for a round trip, which travels behind all that either end has
 // subscribed to or sent, and then for the handlers to catch up.
 func (x *exchange) sync() {
-	awaitAnswer(x.b, x.client, "sync")
+	awaitAnswer(x.t, x.client, "sync")
 	for _, nc := range []*nats.Conn{x.client, x.peer} {
 		done := make(chan struct{})
-		require.NoError(x.b, nc.Barrier(func() { close(done) }))
-		testbed.Receive(x.b, done)
+		require.NoError(x.t, nc.Barrier(func() { close(done) }))
+		testbed.Receive(x.t, done)
 	}
 }
 

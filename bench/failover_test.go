@@ -3,6 +3,7 @@ package bench
 import (
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,136 +11,131 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/natsconn"
 )
 
-// BenchmarkServerDies stops the connected node of a cluster of three.
-func BenchmarkServerDies(b *testing.B) {
-	compare(b, func(b *testing.B, c contender) {
-		cluster := testbed.StartCluster(b, 3)
-		var times samples
-		for b.Loop() {
-			p := startProbe(b, c, target{urls: cluster.URLs()})
-			victim := cluster.ByID(p.ConnectedServerId())
-			took, recovered := p.kill(victim, testbed.Patience)
-			require.True(b, recovered)
-			times = append(times, took)
-			p.close()
-			victim.Restart()
-		}
-		reportMillis(b, times.median(), "failover")
-	})
+// How long to wait for a contender that may never recover.
+const (
+	// poolLimit lets nats.go on its defaults go through its pool twice.
+	poolLimit = 4 * time.Second
+	// frozenLimit is past natscout's 10 s. The default pings of nats.go take minutes.
+	frozenLimit = 12 * time.Second
+)
+
+func failoverScenarios() []scenario {
+	within := func(limit time.Duration) []figure { return []figure{{unit: "failover ms", limit: limit}} }
+	return []scenario{
+		{name: "killed server", figures: within(testbed.Patience), turns: 51, start: killedServer},
+		{
+			name: "silent servers", turns: len(healthyPlaces), overlap: true, start: silentServers,
+			figures: append(within(testbed.Patience), figure{unit: "worst Publish stall ms"}),
+		},
+		{name: "replaced cluster, listed before", figures: within(poolLimit), turns: 11, defaultTurns: 1, start: replacedCluster(true)},
+		{name: "replaced cluster, listed after", figures: within(poolLimit), turns: 11, defaultTurns: 1, start: replacedCluster(false)},
+		{
+			name: "frozen server", figures: within(frozenLimit), turns: 5, defaultTurns: 1, overlap: true, start: frozenServer,
+			variants: []contender{{name: "DeadAfter 1 s", config: natsconn.Config{DeadAfter: time.Second}}},
+		},
+		{name: "mixed logins, TCP to TLS", figures: within(poolLimit), turns: 9, start: mixedServers(overTCP, overTLS)},
+		{name: "mixed logins, TLS to TCP", figures: within(poolLimit), turns: 3, overlap: true, start: mixedServers(overTLS, overTCP)},
+		{name: "mixed logins, TLS to WebSocket", figures: within(poolLimit), turns: 9, start: mixedServers(overTLS, overWebSocket)},
+	}
 }
 
-// BenchmarkAllReplaced replaces a cluster of three by one that only etcd knows.
-// The new one is listed either before the old one stops or after, and the clock
+// killedServer stops the connected node of a cluster of three.
+func killedServer(t *testing.T) trial {
+	cluster := testbed.StartCluster(t, 3)
+	return func(t *testing.T, c contender, _ int) []float64 {
+		p := startProbe(t, c, at(cluster.URLs()...))
+		victim := cluster.ByID(p.ConnectedServerId())
+		took := p.kill(victim, testbed.Patience)
+		p.close()
+		victim.Restart()
+		return []float64{took}
+	}
+}
+
+// silentServers stops the connected server, when eight of the nine others are silent.
+func silentServers(t *testing.T) trial {
+	list := startSilentList(t)
+	return func(t *testing.T, c contender, turn int) []float64 {
+		victim := testbed.StartServer(t)
+		p := startProbe(t, c, at(slices.Insert(list(turn), 0, victim.URL())...), nats.DontRandomize())
+		worstStall := timePublishes(t, p.Conn)
+		took := p.kill(victim, testbed.Patience)
+		return []float64{took, millis(worstStall())}
+	}
+}
+
+// replacedCluster replaces a cluster of three by one that only etcd knows. The
+// new one is listed either before the old one stops or after, and the clock
 // starts with whichever comes second.
-func BenchmarkAllReplaced(b *testing.B) {
-	b.Run("listed-before", func(b *testing.B) { benchReplacement(b, replacement.listThenStop) })
-	b.Run("listed-after", func(b *testing.B) { benchReplacement(b, replacement.stopThenList) })
-}
-
-func benchReplacement(b *testing.B, trial func(replacement, *testing.B) (time.Duration, bool)) {
-	compare(b, func(b *testing.B, c contender) {
-		r := replacement{contender: c, registry: startRegistry(b), next: testbed.StartCluster(b, 3)}
-		r.registry.list(b, r.next.URLs())
-		var times samples
-		for b.Loop() {
-			r.old, r.next = r.next, testbed.StartCluster(b, 3)
-			r.probe = startProbe(b, c, target{urls: r.old.URLs(), registry: r.registry})
-			if took, recovered := trial(r, b); recovered {
-				require.NotNil(b, r.next.ByID(r.probe.ConnectedServerId()))
-				times = append(times, took)
-			} else {
-				require.False(b, c.followsRegistry, "the client did not recover")
+func replacedCluster(listFirst bool) func(*testing.T) trial {
+	return func(t *testing.T) trial {
+		r, next := startRegistry(t), testbed.StartCluster(t, 3).URLs()
+		return func(t *testing.T, c contender, _ int) []float64 {
+			old := testbed.StartCluster(t, 3)
+			p := startProbe(t, c, r.target(t, c, old.URLs()))
+			if listFirst {
+				r.list(t, next)
+				testbed.Eventually(t, func() bool { return c.kind == kindStock || slices.Contains(p.known(), next[0]) })
 			}
-			r.probe.close()
-		}
-		b.ReportMetric(100*float64(len(times))/float64(b.N), "recovered-%")
-		if len(times) > 0 {
-			reportMillis(b, times.median(), "failover")
-		}
-	})
-}
-
-// replacement is one trial of BenchmarkAllReplaced.
-type replacement struct {
-	contender contender
-	probe     *probe
-	registry  *registry
-	old, next *testbed.Cluster
-}
-
-func (r replacement) listThenStop(b *testing.B) (time.Duration, bool) {
-	urls := r.next.URLs()
-	r.registry.list(b, urls)
-	if r.contender.followsRegistry {
-		testbed.Eventually(b, func() bool { return slices.Contains(r.probe.known(), urls[0]) })
-	}
-	return r.probe.kill(r.stopOthers(), r.limit())
-}
-
-func (r replacement) stopThenList(b *testing.B) (time.Duration, bool) {
-	urls := r.next.URLs()
-	r.stopOthers().Stop()
-	// The outage varies, so that it ends at no fixed point of a retry cycle.
-	time.Sleep(100*time.Millisecond + rand.N(100*time.Millisecond))
-	start := time.Now()
-	r.registry.list(b, urls)
-	recovered := r.probe.recovers(r.limit())
-	return time.Since(start), recovered
-}
-
-// stopOthers stops the old nodes but for the connected one, which it returns.
-// With that one last, the client cannot stop over on another.
-func (r replacement) stopOthers() *testbed.Server {
-	connected := r.old.ByID(r.probe.ConnectedServerId())
-	for _, s := range r.old.Servers() {
-		if s != connected {
-			s.Stop()
+			// With the connected node last, the client cannot stop over on another.
+			connected := old.ByID(p.ConnectedServerId())
+			for _, s := range old.Servers() {
+				if s != connected {
+					s.Stop()
+				}
+			}
+			if listFirst {
+				return []float64{p.kill(connected, poolLimit)}
+			}
+			connected.Stop()
+			// The outage varies, so that it ends at no fixed point of a retry cycle.
+			time.Sleep(100*time.Millisecond + rand.N(100*time.Millisecond))
+			start := time.Now()
+			r.list(t, next)
+			return []float64{p.recovery(start, poolLimit)}
 		}
 	}
-	return connected
 }
 
-// limit is how long to wait for recovery. A contender that cannot learn of the
-// new servers gets the time to go through its pool twice.
-func (r replacement) limit() time.Duration {
-	if r.contender.followsRegistry {
-		return testbed.Patience
+// frozenServer makes the connected server act like a stopped process.
+func frozenServer(t *testing.T) trial {
+	victim, healthy := testbed.StartServer(t), testbed.StartServer(t)
+	return func(t *testing.T, c contender, _ int) []float64 {
+		opts := []nats.Option{nats.DontRandomize()}
+		if c.kind == kindTuned { // The third ping gives up, so this matches a DeadAfter of 1 s.
+			opts = append(opts, nats.PingInterval(time.Second/3))
+		}
+		proxy := testbed.StartProxy(t, victim.URL())
+		p := startProbe(t, c, at(proxy.URL(), healthy.URL()), opts...)
+		require.Equal(t, victim.ID(), p.ConnectedServerId())
+		time.Sleep(rand.N(time.Second)) // to no fixed point between pings
+		p.roundTrip()
+		proxy.Freeze()
+		return []float64{p.recovery(time.Now(), frozenLimit)}
 	}
-	return nats.DefaultReconnectWait + 2*nats.DefaultReconnectJitter
 }
 
-// BenchmarkSilentServers stops the connected server of ten, when eight of the
-// others accept connections and then say nothing.
-//
-// The result turns on how many silent servers are tried before the healthy
-// one. So that luck favours no contender, all go through the list in order,
-// and every nine trials put the healthy server in each place once.
-func BenchmarkSilentServers(b *testing.B) {
-	// From the middle outwards, so that fewer trials have the same median place.
-	places := []int{4, 3, 5, 2, 6, 1, 7, 0, 8}
-	compare(b, func(b *testing.B, c contender) {
-		victim, healthy := testbed.StartServer(b), testbed.StartServer(b)
-		var silent []string
-		for range len(places) - 1 {
-			silent = append(silent, testbed.StartSilent(b).URL())
+// mixedServers fails over to a server with another transport and login. The
+// logins are in the URLs, which is the one way for nats.go to have several.
+func mixedServers(from, to transport) func(*testing.T) trial {
+	return func(t *testing.T) trial {
+		ca := testbed.NewCA(t)
+		_, second := to.start(t, ca, testbed.Token("second"))
+		second.URL = strings.Replace(second.URL, "://", "://second@", 1)
+		return func(t *testing.T, c contender, _ int) []float64 {
+			victim, first := from.start(t, ca, testbed.UserPassword("first", "secret"))
+			first.URL = strings.Replace(first.URL, "://", "://first:secret@", 1)
+			list, opts := reach(c, first, second)
+			nc, err := c.dial(t.Context(), list, append(opts, nats.DontRandomize())...)
+			if c.kind != kindNatscout && err != nil && strings.Contains(err.Error(), "mixing of websocket") {
+				return []float64{refused}
+			}
+			require.NoError(t, err)
+			t.Cleanup(nc.close)
+			return []float64{probeOn(t, nc).kill(victim, poolLimit)}
 		}
-		var times, stalls samples
-		for b.Loop() {
-			place := places[len(times)%len(places)]
-			urls := slices.Concat([]string{victim.URL()}, silent[:place], []string{healthy.URL()}, silent[place:])
-			p := startProbe(b, c, target{urls: urls}, nats.DontRandomize())
-			worstStall := timePublishes(b, p.Conn)
-			took, recovered := p.kill(victim, testbed.Patience)
-			times, stalls = append(times, took), append(stalls, worstStall())
-			require.True(b, recovered)
-			p.close()
-			victim.Restart()
-		}
-		reportMillis(b, times.median(), "failover")
-		reportMillis(b, slices.Max(times), "max-failover")
-		reportMillis(b, stalls.median(), "stall")
-		reportMillis(b, slices.Max(stalls), "max-stall")
-	})
+	}
 }

@@ -1,11 +1,16 @@
 package bench
 
 import (
+	"fmt"
+	"net"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/testbed"
@@ -20,100 +25,161 @@ const (
 	// settleTime is the pause between one node's restart and the next.
 	settleTime        = 200 * time.Millisecond
 	rebalanceInterval = time.Second
-	fleetSize         = 300
 )
 
-// BenchmarkRollingRestart restarts three nodes under one client, each time the
-// one that the client is on, while it exchanges numbered traffic with a peer.
-// The peer is on a fourth node, which stays up and is hidden from the client.
-func BenchmarkRollingRestart(b *testing.B) {
-	compareAmong(b, []contender{
-		{name: "ordinary", connect: natscoutWith(natsconn.Config{MoveWindow: moveWindow})},
-		{name: "seamless", connect: natscoutWith(natsconn.Config{MoveWindow: moveWindow, Seamless: true})},
-		{name: "tuned", connect: connectLeaving},
-		{name: "default", connect: connectDefault},
-	}, func(b *testing.B, c contender) {
-		d := deploy(b)
-		d.hidden = d.cluster.Add(func(o *server.Options) { o.Cluster.NoAdvertise = true })
-		sums := map[string]int{}
-		for b.Loop() {
-			nc, peer := c.connect(b, d.target()), connectPlain(b, d.hidden.URL())
-			b.Cleanup(nc.close)
-			x := startExchange(b, nc.Conn, peer)
-			for range 3 {
-				time.Sleep(settleTime)
-				d.restart(d.nodeOf(nc))
-			}
-			d.nodeOf(nc)
-			time.Sleep(settleTime)
-			x.finish()
-			sums["lost-pubs"] += x.up.lost()
-			sums["lost-deliveries"] += x.down.lost()
-			sums["duplicates"] += x.up.duplicates() + x.down.duplicates() + x.requests.duplicates()
-			sums["failed-reqs"] += int(x.failed.Load())
-			sums["reconnects"] += int(nc.Stats().Reconnects)
-			nc.close()
-			peer.Close()
-		}
-		for unit, sum := range sums {
-			b.ReportMetric(float64(sum)/float64(b.N), unit)
-		}
-	})
+func restartScenarios() []scenario {
+	return []scenario{
+		{
+			name: "rolling restart", variants: []contender{seamless}, turns: 3, start: rollingRestart,
+			figures: []figure{
+				{unit: "publishes lost"}, {unit: "deliveries lost"}, {unit: "duplicates"},
+				{unit: "requests failed"}, {unit: "reconnects seen"},
+			},
+		},
+		fleetScenario(300),
+		fleetScenario(3000),
+	}
 }
 
-// BenchmarkRebalance restarts each of three nodes under 300 idle clients, and
-// counts the clients on each node five rebalancing intervals later.
-func BenchmarkRebalance(b *testing.B) {
-	compareAmong(b, []contender{
-		{name: "rebalance", connect: natscoutWith(natsconn.Config{MoveWindow: moveWindow, Rebalance: rebalanceInterval})},
-		{name: "ordinary", connect: natscoutWith(natsconn.Config{MoveWindow: moveWindow})},
-		{name: "tuned", connect: connectLeaving},
-		{name: "default", connect: connectDefault},
-	}, func(b *testing.B, c contender) {
-		d := deploy(b)
-		most, least := 0, fleetSize
-		for b.Loop() {
-			fleet := make([]client, fleetSize)
-			for i := range fleet {
-				fleet[i] = c.connect(b, d.target())
-				b.Cleanup(fleet[i].close)
-			}
-			for _, node := range d.nodes() {
-				time.Sleep(settleTime)
-				d.restart(node)
-			}
-			time.Sleep(5 * rebalanceInterval)
-			counts := map[*testbed.Server]int{}
-			for _, nc := range fleet {
-				counts[d.nodeOf(nc)]++
-			}
-			for _, node := range d.nodes() {
-				most, least = max(most, counts[node]), min(least, counts[node])
-			}
-			for _, nc := range fleet {
-				nc.close()
+// rollingRestart restarts three nodes under one client, each time the one that
+// the client is on, while it exchanges numbered traffic with a peer. The peer
+// is on a fourth node, which stays up and is hidden from the client.
+func rollingRestart(t *testing.T) trial {
+	d := deploy(t)
+	d.hidden = d.cluster.Add(func(o *server.Options) { o.Cluster.NoAdvertise = true })
+	return func(t *testing.T, c contender, _ int) []float64 {
+		c.config.MoveWindow = moveWindow
+		nc := c.connect(t, d.registry.target(t, c, d.urls()))
+		x := startExchange(t, nc.Conn, connectPlain(t, d.hidden.URL()))
+		for range 3 {
+			time.Sleep(settleTime)
+			d.restart(t, d.nodeOf(t, nc))
+		}
+		d.nodeOf(t, nc)
+		time.Sleep(settleTime)
+		x.finish()
+		return []float64{
+			float64(x.up.lost()), float64(x.down.lost()),
+			float64(x.up.duplicates() + x.down.duplicates() + x.requests.duplicates()),
+			float64(x.failed.Load()), float64(nc.Stats().Reconnects),
+		}
+	}
+}
+
+// fleetScenario restarts each of three nodes under idle clients, and counts the
+// clients on each five rebalancing intervals later.
+func fleetScenario(size int) scenario {
+	return scenario{
+		name: fmt.Sprint(size, " clients through a restart"), turns: 1,
+		variants: []contender{{name: "Rebalance 1 s", config: natsconn.Config{Rebalance: rebalanceInterval}}},
+		figures: []figure{
+			{unit: "fullest server over the mean"}, {unit: "clients left offline"}, {unit: "dials a client"},
+			{unit: "peak accepts a second"}, {unit: "registry reads"},
+		},
+		// Both ends are in this process, and a moving client has two connections.
+		cannotRun: lackOfFiles(4*size + 200),
+		start: func(t *testing.T) trial {
+			d := deploy(t)
+			return func(t *testing.T, c contender, _ int) []float64 { return d.restartFleet(t, c, size) }
+		},
+	}
+}
+
+func (d *deployment) restartFleet(t *testing.T, c contender, size int) []float64 {
+	c.config.MoveWindow = moveWindow
+	var dialer countingDialer
+	if dialer.timeout = nats.DefaultTimeout; c.kind == kindTuned {
+		dialer.timeout = tunedTimeout
+	}
+	to, fleet := d.registry.target(t, c, d.urls()), make([]client, size)
+	for i := range fleet {
+		// Hang-ups are expected here, and nats.go would print each.
+		fleet[i] = c.connect(t, to, nats.SetCustomDialer(&dialer), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	}
+	require.GreaterOrEqual(t, dialer.dials.Swap(0), int64(size), "dials are not counted")
+	d.registry.reads.Store(0)
+	peak := d.watchAccepts(t)
+	for _, node := range d.nodes() {
+		time.Sleep(settleTime)
+		d.restart(t, node)
+	}
+	time.Sleep(5 * rebalanceInterval)
+
+	counts, fullest, offline := map[string]int{}, 0, 0
+	for _, nc := range fleet {
+		if id := nc.ConnectedServerId(); id == "" {
+			offline++
+		} else {
+			counts[id]++
+			fullest = max(fullest, counts[id])
+		}
+	}
+	return []float64{
+		float64(fullest*len(d.nodes())) / float64(size), float64(offline),
+		float64(dialer.dials.Load()) / float64(size), peak(), float64(d.registry.reads.Load()),
+	}
+}
+
+type countingDialer struct {
+	dials   atomic.Int64
+	timeout time.Duration
+}
+
+func (d *countingDialer) Dial(network, address string) (net.Conn, error) {
+	d.dials.Add(1)
+	return net.DialTimeout(network, address, d.timeout)
+}
+
+// watchAccepts counts the cluster's accepts over each tenth of a second until
+// stop, which returns the highest rate.
+func (d *deployment) watchAccepts(t *testing.T) (stop func() float64) {
+	totals := map[*testbed.Server]uint64{}
+	accepted := func() (n uint64) {
+		for _, node := range d.nodes() {
+			if v, err := node.Varz(nil); err == nil {
+				n += v.TotalConnections - totals[node]
+				totals[node] = v.TotalConnections
 			}
 		}
-		mean := float64(fleetSize) / float64(len(d.nodes()))
-		b.ReportMetric(float64(most)/mean, "max/mean")
-		b.ReportMetric(float64(least)/mean, "min/mean")
+		return n
+	}
+	accepted()
+	var (
+		wg   sync.WaitGroup
+		peak float64
+	)
+	done := make(chan struct{})
+	wg.Go(func() {
+		for last := time.Now(); ; last = time.Now() {
+			select {
+			case <-done:
+				return
+			case <-time.After(100 * time.Millisecond):
+				peak = max(peak, float64(accepted())/time.Since(last).Seconds())
+			}
+		}
 	})
+	stop = sync.OnceValue(func() float64 {
+		close(done)
+		wg.Wait()
+		return peak
+	})
+	t.Cleanup(func() { stop() })
+	return stop
 }
 
 // deployment is a cluster of three, and an etcd that lists it.
 type deployment struct {
-	b        *testing.B
 	cluster  *testbed.Cluster
 	registry *registry
 	hidden   *testbed.Server // if not nil, a further node that is never listed
 }
 
-func deploy(b *testing.B) *deployment {
-	d := &deployment{b: b, registry: startRegistry(b)}
-	d.cluster = testbed.StartCluster(b, 3, func(o *server.Options) {
+func deploy(t *testing.T) *deployment {
+	d := &deployment{registry: startRegistry(t)}
+	d.cluster = testbed.StartCluster(t, 3, func(o *server.Options) {
 		o.LameDuckGracePeriod, o.LameDuckDuration = gracePeriod, gracePeriod+200*time.Millisecond
 	})
-	d.registry.list(b, d.target().urls)
 	return d
 }
 
@@ -121,29 +187,28 @@ func (d *deployment) nodes() []*testbed.Server {
 	return slices.DeleteFunc(d.cluster.Servers(), func(s *testbed.Server) bool { return s == d.hidden })
 }
 
-func (d *deployment) target() target {
-	to := target{registry: d.registry}
+func (d *deployment) urls() (urls []string) {
 	for _, node := range d.nodes() {
-		to.urls = append(to.urls, node.URL())
+		urls = append(urls, node.URL())
 	}
-	return to
+	return urls
 }
 
 // nodeOf waits until nc is on a running, listed node, and returns that.
-func (d *deployment) nodeOf(nc client) (node *testbed.Server) {
-	testbed.Eventually(d.b, func() bool {
+func (d *deployment) nodeOf(t *testing.T, nc client) (node *testbed.Server) {
+	testbed.Eventually(t, func() bool {
 		node = d.cluster.ByID(nc.ConnectedServerId())
 		return node != nil && node.Running()
 	}, "the client did not recover")
-	require.NotSame(d.b, d.hidden, node, "the client found the hidden node")
+	require.NotSame(t, d.hidden, node, "the client found the hidden node")
 	return node
 }
 
 // restart lets a node run through lame duck mode, and then starts and lists its
 // successor, on a new port.
-func (d *deployment) restart(node *testbed.Server) {
+func (d *deployment) restart(t *testing.T, node *testbed.Server) {
 	node.LameDuck()
 	node.WaitForShutdown()
 	d.cluster.Add()
-	d.registry.list(d.b, d.target().urls)
+	d.registry.list(t, d.urls())
 }

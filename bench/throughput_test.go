@@ -2,8 +2,6 @@ package bench
 
 import (
 	"crypto/rand"
-	"runtime"
-	"slices"
 	"testing"
 	"time"
 
@@ -11,129 +9,68 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/testbed"
-	"github.com/natscout/natscout/natsconn"
 )
 
 // batchBytes is the payload of one trial. It is within what a server and a
 // subscription will hold for a slow consumer, so no message is dropped.
-const batchBytes = 16 << 20
+const batchBytes = 8 << 20
 
-// BenchmarkThroughput publishes batches through one healthy server. A batch
-// ends when the server has it or, with pubsub, when a second connection of the
-// same contender has received it. natscout and nats.go take turns, since the
-// machine's speed drifts by more than they differ. The seamless rows set
-// Config.Seamless, and make no move.
-func BenchmarkThroughput(b *testing.B) {
-	for _, l := range []load{
-		{name: "pub-128B", size: 128},
-		{name: "pub-16KiB", size: 16 << 10},
-		{name: "pubsub-128B", size: 128, subscribe: true},
-		{name: "pubsub-97to160B", size: 160, spread: 63, subscribe: true},
-		{name: "pubsub-16KiB", size: 16 << 10, subscribe: true},
-	} {
-		for _, mode := range []struct {
-			name    string
-			connect connector
-		}{{"ordinary", connectNatscout}, {"seamless", natscoutWith(natsconn.Config{Seamless: true})}} {
-			b.Run(l.name+"/"+mode.name, func(b *testing.B) {
-				l.takeTurns(b, mode.connect, target{urls: []string{testbed.StartServer(b).URL()}})
-			})
-		}
-	}
-}
-
-// takeTurns measures connect and nats.go on its defaults, a batch at a time.
-func (l load) takeTurns(b *testing.B, connect connector, to target) {
-	ours, theirs := l.start(b, connect, to), l.start(b, connectDefault, to)
-	var ratios []float64
-	for b.Loop() {
-		var took, peerTook time.Duration
-		if len(ratios)%2 == 0 {
-			took, peerTook = ours.batch(), theirs.batch()
-		} else {
-			peerTook, took = theirs.batch(), ours.batch()
-		}
-		ratios = append(ratios, peerTook.Seconds()/took.Seconds())
-	}
-	ours.report("natscout")
-	theirs.report("nats.go")
-	slices.Sort(ratios)
-	b.ReportMetric(ratios[len(ratios)/2], "ratio")
-	b.ReportMetric(0, "ns/op")
-}
+var throughput = []figure{{unit: "thousand messages a second", paired: true}}
 
 // load is a kind of traffic.
 type load struct {
-	name      string
-	size      int
-	spread    int // each message is shorter than the last, by up to this
-	subscribe bool
+	name    string
+	size    int
+	spread  int // each message is shorter than the last, by up to this
+	deliver bool
 }
 
-// pump is one contender under a load.
-type pump struct {
-	load
-	b         *testing.B
-	pub       client
-	subject   string
-	delivered <-chan struct{}
-	times     samples
-	allocs    uint64
-}
-
-func (l load) count() int { return batchBytes / l.size }
-
-func (l load) start(b *testing.B, connect connector, to target) *pump {
-	p := &pump{load: l, b: b, pub: connect(b, to), subject: "load." + rand.Text()[:6]}
-	b.Cleanup(p.pub.close)
-	if l.subscribe {
-		sub := connect(b, to)
-		b.Cleanup(sub.close)
-		p.delivered = receiveBatches(b, sub.Conn, p.subject, l.count())
-	}
-	p.batch() // lets buffers grow
-	p.times, p.allocs = nil, 0
-	return p
-}
-
-func (p *pump) batch() time.Duration {
-	payload := make([]byte, p.size)
-	before, start := allocations(), time.Now()
-	for i := range p.count() {
-		if err := p.pub.Publish(p.subject, payload[i&p.spread:]); err != nil {
-			p.b.Fatal(err)
-		}
-	}
-	require.NoError(p.b, p.pub.FlushTimeout(testbed.Patience))
-	if p.subscribe {
-		testbed.Receive(p.b, p.delivered)
-	}
-	took := time.Since(start)
-	p.times, p.allocs = append(p.times, took), p.allocs+allocations()-before
-	return took
-}
-
-func (p *pump) report(name string) {
-	require.Zero(p.b, p.pub.Stats().Reconnects)
-	p.b.ReportMetric(float64(p.count())/p.times.median().Seconds(), name+"-msgs/s")
-	p.b.ReportMetric(float64(p.allocs)/float64(p.count()*len(p.times)), name+"-allocs/msg")
-}
-
-// receiveBatches subscribes, and signals after every count messages.
-func receiveBatches(b *testing.B, nc *nats.Conn, subject string, count int) <-chan struct{} {
+// pump returns a function that publishes a batch and gives its rate. A batch
+// ends when the server has it or, if the load delivers, when sub has.
+func (l load) pump(t *testing.T, pub, sub *nats.Conn) sampler {
+	subject, count, payload := "load."+rand.Text()[:6], batchBytes/l.size, make([]byte, l.size)
 	delivered, received := make(chan struct{}, 1), 0
-	_, err := nc.Subscribe(subject, func(*nats.Msg) {
-		if received++; received%count == 0 {
-			delivered <- struct{}{}
+	if l.deliver {
+		_, err := sub.Subscribe(subject, func(*nats.Msg) {
+			if received++; received%count == 0 {
+				delivered <- struct{}{}
+			}
+		})
+		require.NoError(t, err)
+		// Interest travels in order, so the answer comes after that subscription.
+		serveEmpty(t, sub, subject+".ready")
+		awaitAnswer(t, pub, subject+".ready")
+	}
+	return func(t *testing.T) float64 {
+		start := time.Now()
+		for i := range count {
+			if err := pub.Publish(subject, payload[i&l.spread:]); err != nil {
+				t.Fatal(err)
+			}
 		}
-	})
-	require.NoError(b, err)
-	require.NoError(b, nc.Flush())
-	return delivered
+		require.NoError(t, pub.FlushTimeout(testbed.Patience))
+		if l.deliver {
+			testbed.Receive(t, delivered)
+		}
+		took := time.Since(start)
+		require.Zero(t, pub.Stats().Reconnects)
+		return float64(count) / millis(took)
+	}
 }
 
-func allocations() uint64 {
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return stats.Mallocs
+// roundTrips returns a function that gives the median of 200 requests from one
+// connection to another, in microseconds.
+func roundTrips(t *testing.T, asker, responder *nats.Conn) sampler {
+	subject := nats.NewInbox()
+	serveEmpty(t, responder, subject)
+	return func(t *testing.T) float64 {
+		times := make([]time.Duration, 200)
+		for i := range times {
+			start := time.Now()
+			_, err := asker.Request(subject, nil, testbed.Patience)
+			times[i] = time.Since(start)
+			require.NoError(t, err)
+		}
+		return 1000 * millis(median(times))
+	}
 }

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -13,71 +12,58 @@ import (
 	"github.com/natscout/natscout/internal/testbed"
 )
 
-// samples holds one duration for each trial.
-type samples []time.Duration
-
-func (s samples) median() time.Duration {
-	sorted := slices.Sorted(slices.Values(s))
-	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
-}
-
-func reportMillis(b *testing.B, d time.Duration, name string) {
-	b.ReportMetric(d.Seconds()*1000, name+"-ms")
-}
-
 // probe is a client that answers its own requests, to time one failover.
 type probe struct {
 	client
-	b           *testing.B
+	t           *testing.T
 	subject     string
 	reconnected chan struct{}
 }
 
-func startProbe(b *testing.B, c contender, to target, opts ...nats.Option) *probe {
-	p := &probe{b: b, subject: nats.NewInbox(), reconnected: make(chan struct{})}
+func startProbe(t *testing.T, c contender, to target, opts ...nats.Option) *probe {
+	return probeOn(t, c.connect(t, to, opts...))
+}
+
+func probeOn(t *testing.T, nc client) *probe {
+	p := &probe{client: nc, t: t, subject: nats.NewInbox(), reconnected: make(chan struct{})}
 	signal := sync.OnceFunc(func() { close(p.reconnected) })
-	p.client = c.connect(b, to, append(opts, nats.ReconnectHandler(func(*nats.Conn) { signal() }))...)
-	b.Cleanup(p.close)
-	_, err := p.Subscribe(p.subject, func(m *nats.Msg) {
-		_ = m.Respond(nil) // roundTrip notices a lost reply
-	})
-	require.NoError(b, err)
+	nc.SetReconnectHandler(func(*nats.Conn) { signal() })
+	serveEmpty(t, nc.Conn, p.subject)
 	p.roundTrip()
 	return p
 }
 
 func (p *probe) roundTrip() {
 	_, err := p.Request(p.subject, nil, testbed.Patience)
-	require.NoError(p.b, err)
+	require.NoError(p.t, err)
 }
 
-// recovers reports whether the client reconnects within limit. If it does, a
-// request has made its round trip.
-func (p *probe) recovers(limit time.Duration) bool {
+// recovery returns the milliseconds from start until the client has reconnected
+// and made a round trip, or never.
+func (p *probe) recovery(start time.Time, limit time.Duration) float64 {
 	select {
 	case <-p.reconnected:
 		p.roundTrip()
-		return true
+		return millis(time.Since(start))
 	case <-time.After(limit):
-		return false
+		return never
 	}
 }
 
 // kill stops the connected server and times the recovery. The rest of the
 // server's shutdown, after it has dropped the client, is not timed.
-func (p *probe) kill(s *testbed.Server, limit time.Duration) (took time.Duration, recovered bool) {
-	require.Equal(p.b, s.ID(), p.ConnectedServerId())
+func (p *probe) kill(s *testbed.Server, limit time.Duration) float64 {
+	require.Equal(p.t, s.ID(), p.ConnectedServerId())
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	start := time.Now()
 	wg.Go(s.Stop)
-	recovered = p.recovers(limit)
-	return time.Since(start), recovered
+	return p.recovery(start, limit)
 }
 
 // timePublishes publishes once a millisecond until stop, which returns the
 // duration of the slowest call.
-func timePublishes(b *testing.B, nc *nats.Conn) (stop func() time.Duration) {
+func timePublishes(t *testing.T, nc *nats.Conn) (stop func() time.Duration) {
 	done, result := make(chan struct{}), make(chan time.Duration)
 	go func() {
 		var worst time.Duration
@@ -89,7 +75,7 @@ func timePublishes(b *testing.B, nc *nats.Conn) (stop func() time.Duration) {
 			start := time.Now()
 			err := nc.Publish("load", payload)
 			worst = max(worst, time.Since(start))
-			if !assert.NoError(b, err) {
+			if !assert.NoError(t, err) {
 				return
 			}
 			select {
@@ -103,4 +89,20 @@ func timePublishes(b *testing.B, nc *nats.Conn) (stop func() time.Duration) {
 		close(done)
 		return <-result
 	}
+}
+
+// serveEmpty answers requests on subject.
+func serveEmpty(t *testing.T, nc *nats.Conn, subject string) {
+	_, err := nc.Subscribe(subject, func(m *nats.Msg) {
+		_ = m.Respond(nil) // the request fails
+	})
+	require.NoError(t, err)
+	require.NoError(t, nc.Flush())
+}
+
+func awaitAnswer(t *testing.T, nc *nats.Conn, subject string) {
+	testbed.Eventually(t, func() bool {
+		_, err := nc.Request(subject, nil, time.Second)
+		return err == nil
+	}, "no answer on %s", subject)
 }

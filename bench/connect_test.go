@@ -1,0 +1,83 @@
+package bench
+
+import (
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/internal/testbed"
+)
+
+func connectScenarios() []scenario {
+	ms := []figure{{unit: "ms"}}
+	return []scenario{
+		{name: "first connect", figures: ms, turns: 301, start: healthyConnect},
+		{name: "silent servers, first connect", figures: ms, turns: len(healthyPlaces), overlap: true, start: silentConnect},
+		{
+			name: "idle connection", turns: 5, start: idleConnections,
+			figures: []figure{{unit: "KiB", excess: true}, {unit: "goroutines", excess: true}},
+		},
+	}
+}
+
+func timeConnect(t *testing.T, c contender, to target, opts ...nats.Option) []float64 {
+	start := time.Now()
+	c.connect(t, to, opts...)
+	return []float64{millis(time.Since(start))}
+}
+
+func healthyConnect(t *testing.T) trial {
+	to := at(testbed.StartServer(t).URL())
+	return func(t *testing.T, c contender, _ int) []float64 { return timeConnect(t, c, to) }
+}
+
+func silentConnect(t *testing.T) trial {
+	list := startSilentList(t)
+	return func(t *testing.T, c contender, turn int) []float64 {
+		return timeConnect(t, c, at(list(turn)...), nats.DontRandomize())
+	}
+}
+
+// healthyPlaces go from the middle outwards, so that fewer turns have the same
+// median place.
+var healthyPlaces = []int{4, 3, 5, 2, 6, 1, 7, 0, 8}
+
+// startSilentList starts a healthy server and eight that accept connections and
+// then say nothing. So that luck favours no contender, all go through the list
+// in order, and every nine turns put the healthy server in each place once.
+func startSilentList(t *testing.T) (list func(turn int) []string) {
+	healthy := testbed.StartServer(t).URL()
+	var silent []string
+	for range len(healthyPlaces) - 1 {
+		silent = append(silent, testbed.StartSilent(t).URL())
+	}
+	return func(turn int) []string {
+		return slices.Insert(slices.Clone(silent), healthyPlaces[turn%len(healthyPlaces)], healthy)
+	}
+}
+
+// idleConnections weighs the heap and stacks, and counts the goroutines, of a
+// connection that has made one round trip.
+func idleConnections(t *testing.T) trial {
+	const count = 300
+	s := testbed.StartServer(t)
+	usage := func() (kib, goroutines float64) {
+		time.Sleep(100 * time.Millisecond) // lets passing goroutines end
+		heap := heapInUse()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return float64(heap+int64(stats.StackInuse)) / 1024, float64(runtime.NumGoroutine())
+	}
+	return func(t *testing.T, c contender, _ int) []float64 {
+		testbed.Eventually(t, func() bool { return s.NumClients() == 0 })
+		kibBefore, goroutinesBefore := usage()
+		for range count {
+			c.connect(t, at(s.URL()))
+		}
+		kib, goroutines := usage()
+		return []float64{(kib - kibBefore) / count, (goroutines - goroutinesBefore) / count}
+	}
+}

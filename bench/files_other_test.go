@@ -1,0 +1,6 @@
+//go:build !unix
+
+package bench
+
+// lackOfFiles finds no limit to check.
+func lackOfFiles(int) string { return "" }
