@@ -1,0 +1,113 @@
+package catalog_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/catalog"
+)
+
+// claim is what a source says of a host.
+type claim struct {
+	host, name    string
+	tls, draining bool
+	rank          catalog.Rank
+}
+
+// randomClaims draws from few hosts in several spellings, so that they collide.
+func randomClaims(r *rand.Rand) (claims []claim, list []discovery.Server) {
+	for range r.IntN(5) {
+		n := r.IntN(8)
+		c := claim{host: fmt.Sprint("h", n), name: fmt.Sprint(r.Uint32()), tls: r.IntN(4) == 0, draining: r.IntN(4) == 0}
+		url := fmt.Sprintf([]string{"h%d", "H%d:4222", "h%d:04222/"}[r.IntN(3)], n)
+		if c.tls {
+			url = "tls://" + url
+		}
+		claims, list = append(claims, c), append(list, discovery.Server{URL: url, Name: c.name, Draining: c.draining})
+	}
+	return claims, list
+}
+
+// fold adds claims to a view: the first record wins, and TLS and draining hold
+// if any says so.
+func fold(view, claims []claim, rank catalog.Rank) []claim {
+	for _, c := range claims {
+		if i := indexOf(view, c); i >= 0 {
+			view[i].tls, view[i].draining = view[i].tls || c.tls, view[i].draining || c.draining
+			view[i].rank = min(view[i].rank, rank)
+		} else {
+			c.rank = rank
+			view = append(view, c)
+		}
+	}
+	return view
+}
+
+func indexOf(view []claim, c claim) int {
+	return slices.IndexFunc(view, func(v claim) bool { return v.host == c.host })
+}
+
+func TestMergingFollowsItsRulesAfterAnyHistory(t *testing.T) {
+	const backends, refresher, gossip = 3, 3, 4
+	for seed := range uint64(50) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := rand.New(rand.NewPCG(seed, 0))
+				manuals := [backends]manual{newManual(), newManual(), newManual()}
+				w := watch(t, manuals[0], manuals[1], manuals[2])
+				var lists, remains [gossip + 1][]claim
+
+				for step := range 40 {
+					before := w.View()
+					frozen := slices.Clone(before.Entries)
+					from := r.IntN(len(lists))
+					claims, list := randomClaims(r)
+					switch from {
+					case refresher:
+						_, err := w.SetRefreshed(list)
+						require.NoError(t, err)
+						require.Equal(t, before.Version, w.View().Version)
+					case gossip:
+						w.SetGossip(list, nil)
+					default:
+						manuals[from].list(list...)
+					}
+					if len(claims) > 0 {
+						remains[from] = nil
+					} else if len(lists[from]) > 0 {
+						remains[from] = lists[from]
+					}
+					lists[from] = fold(nil, claims, catalog.Listed)
+
+					want := fold(nil, slices.Concat(lists[:gossip]...), catalog.Listed)
+					for _, c := range slices.Concat(remains[:backends]...) {
+						if indexOf(want, c) < 0 {
+							want = fold(want, []claim{c}, catalog.LastResort)
+						}
+					}
+					for _, c := range lists[gossip] {
+						c.tls = c.tls && indexOf(want, c) < 0
+						want = fold(want, []claim{c}, catalog.Fallback)
+					}
+
+					view := w.View()
+					require.Len(t, view.Entries, len(want), "step %d", step)
+					for i, e := range view.Entries {
+						c := want[i]
+						url := map[bool]string{false: "nats://", true: "tls://"}[c.tls] + c.host + ":4222"
+						require.Equal(t, fmt.Sprintln(url, c.name, c.draining, c.rank), fmt.Sprintln(e.URL, e.Name, e.Draining, e.Rank), "step %d", step)
+						require.Equal(t, i, view.Index(e.Key))
+					}
+					require.Equal(t, frozen, before.Entries, "a view never changes")
+					require.GreaterOrEqual(t, view.Revision, before.Revision)
+				}
+			})
+		})
+	}
+}
