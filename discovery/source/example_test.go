@@ -23,7 +23,7 @@ func ExampleTable() {
 		fmt.Println(err)
 		return
 	}
-	defer s.Close()
+	defer func() { _ = s.Close() }()
 
 	err = s.Backend.Watch(context.Background(), func(servers []discovery.Server) { fmt.Println(servers) })
 	if err != nil {
