@@ -70,6 +70,9 @@ func (e Connected) describe() record {
 }
 
 func (e Disconnected) describe() record {
+	if e.Err == nil {
+		return info("disconnected", server(e.Server))
+	}
 	return warn("disconnected", server(e.Server)).withError(e.Err)
 }
 
