@@ -24,13 +24,22 @@ type Hello interface {
 // accept it. A link that fails to log in is closed.
 func (l *Link) Login(ctx context.Context, hello Hello) *failover.AttemptError {
 	return l.step(ctx, failover.StageLogin, func(ctx context.Context) error {
-		nonce := l.info.Nonce
-		creds, err := guard.Call(ctx, func() (wire.Credentials, error) { return credentials(ctx, l.Target, nonce) }, nil)
+		creds, err := l.gather(ctx)
 		if err != nil {
 			return err
 		}
 		return l.logIn(hello, creds)
 	})
+}
+
+// gather returns the link's credentials. Only a callback or a file can block,
+// and is worth the goroutine that guards against it.
+func (l *Link) gather(ctx context.Context) (wire.Credentials, error) {
+	nonce := l.info.Nonce
+	if login := l.Settings.Login; login == nil || login.Get == nil && login.Sign == nil && login.CredsFile == "" {
+		return credentials(ctx, l.Target, nonce)
+	}
+	return guard.Call(ctx, func() (wire.Credentials, error) { return credentials(ctx, l.Target, nonce) }, nil)
 }
 
 // LoginAs is [Link.Login] with somebody else's credentials. It fails on a link
