@@ -19,6 +19,8 @@ const (
 	delayWindow = 64 << 20
 	// slicesPerSecond is how finely a throttled stream is cut.
 	slicesPerSecond = 100
+	// tornBytes is what Tear holds back. Every NATS frame is longer.
+	tornBytes = 3
 )
 
 // Proxy is a TCP proxy that can freeze, cut, slow and record its connections.
@@ -35,6 +37,8 @@ type Proxy struct {
 	delay     time.Duration
 	recording bool
 	sent      []byte
+	tears     int  // calls of Tear
+	tearUp    bool // the direction of the latest
 }
 
 // StartProxy starts a proxy to target, a host:port or a nats:// URL. While the
@@ -59,6 +63,10 @@ func (p *Proxy) Throttle(bytesPerSecond int) { p.update(func() { p.rate = bytesP
 
 // Delay adds d of latency in each direction without limiting throughput.
 func (p *Proxy) Delay(d time.Duration) { p.update(func() { p.delay = d }) }
+
+// Tear resets each current connection in mid-frame: the next data from the
+// client, or else to it, is passed on without its last bytes.
+func (p *Proxy) Tear(fromClient bool) { p.update(func() { p.tears, p.tearUp = p.tears+1, fromClient }) }
 
 // Record starts keeping what clients send, for [Proxy.Sent].
 func (p *Proxy) Record() { p.update(func() { p.recording = true }) }
@@ -104,6 +112,7 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 	})
 
 	up, down := &pipe{proxy: p, fromClient: true}, &pipe{proxy: p}
+	p.update(func() { up.tears, down.tears = p.tears, p.tears })
 	wg.Go(func() {
 		defer p.open.Add(-1)
 		up.fill(ctx, client)
@@ -120,6 +129,12 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 		target.Close()
 	})
 	wg.Go(func() { down.fill(ctx, target) })
+	reset := func() {
+		_ = client.(*net.TCPConn).SetLinger(0) // fails only if it is closed
+		_ = target.(*net.TCPConn).SetLinger(0)
+		cancel()
+	}
+	up.reset, down.reset = reset, reset
 
 	var both sync.WaitGroup
 	both.Go(func() {
@@ -142,6 +157,8 @@ type pipe struct {
 	fromClient bool
 	queue      []chunk
 	size       int // bytes in queue
+	tears      int // the proxy's count when the connection began
+	reset      func()
 }
 
 // chunk is the result of one read. Nil data marks the end of the stream.
@@ -209,10 +226,22 @@ func (q *pipe) drain(ctx context.Context, dst net.Conn) bool {
 			}
 			return true
 		}
+		if q.torn() {
+			q.write(ctx, dst, c.data[:max(0, len(c.data)-tornBytes)])
+			q.reset()
+			return false
+		}
 		if !q.write(ctx, dst, c.data) {
 			return false
 		}
 	}
+}
+
+func (q *pipe) torn() bool {
+	p := q.proxy
+	p.state.Lock()
+	defer p.state.Unlock()
+	return q.tears != p.tears && q.fromClient == p.tearUp
 }
 
 // write sends data at the proxy's rate and reports whether all of it went.

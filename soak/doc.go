@@ -1,0 +1,28 @@
+// Package soak holds one test, which puts a fleet of clients and a leaf node
+// through a random schedule of faults on real NATS, etcd and Consul servers.
+//
+//	go test -race ./soak                                   # a short run, with every kind of fault
+//	go test ./soak -v -timeout 1h -faults 1000             # a long one
+//	go test ./soak -v -timeout 1h -faults 1000 -seed 7     # the same schedule again
+//
+// A seed fixes the faults, their targets and their order, but not the timing
+// or the clients' own random choices. Without Consul the test is skipped;
+// scripts/programs installs it.
+//
+// Servers are killed, frozen, put into lame duck mode, marked as draining and
+// replaced, certificates rotate, and connections are reset in mid-frame. Many
+// of these strike while a registry is cut off, down or empty. The servers run
+// in the test's process, behind proxies: a kill cuts a server's connections and
+// then shuts it down, and a freeze stops its traffic with clients and leaf
+// nodes, but not its routes.
+//
+// The test checks that:
+//   - while a fault lasts, and after it, every client sends and receives again
+//     within -bound;
+//   - within the same bound, every client learns what the registries list;
+//   - every JetStream message that was acknowledged is in the stream;
+//   - no core message arrives twice, or damaged;
+//   - no server sees another's password, and no impostor sees any;
+//   - goroutines, sockets and heap return to where they began, both while the
+//     clients are still open and once they are closed.
+package soak

@@ -1,0 +1,157 @@
+package soak
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/leaf"
+	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/selector"
+)
+
+// timeout is short to keep faults quick. When a busy machine exceeds it, the
+// clients only have one more fault to ride out.
+const timeout = 500 * time.Millisecond
+
+// fleet is a ring of clients, each of which listens to its neighbour.
+type fleet struct {
+	t           *testing.T
+	found       *findings
+	clients     []*client
+	stopTraffic func()
+
+	received, moves, seamless, losses atomic.Int64
+}
+
+// client is a natsconn connection, or a plain one to the leaf node.
+type client struct {
+	*nats.Conn
+	name      string
+	transport transport
+	snapshot  func() failover.Snapshot
+	neighbour *client
+	ledger
+
+	mu     sync.Mutex
+	events []string // the latest
+}
+
+func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet {
+	f := &fleet{t: t, found: found}
+	for i, over := range []transport{overTCP, overTLS, overWS} {
+		for j, mode := range []string{"ordinary", "seamless", "rebalance", "seamless+rebalance"} {
+			c, cfg := f.add(mode, over, s)
+			cfg.Backends = [][]discovery.Backend{
+				{r.fromEtcd(over)},
+				{r.fromConsul(over)},
+				{r.fromEtcd(over), discovery.Share(r.fromConsul(over))},
+			}[(i+j)%3]
+			cfg.Seamless = strings.Contains(mode, "seamless")
+			if strings.Contains(mode, "rebalance") {
+				cfg.Rebalance = 500 * time.Millisecond
+			}
+			conn, err := natsconn.Connect(t.Context(), cfg, nats.RetryOnFailedConnect(true), nats.ErrorHandler(c.noteError))
+			require.NoError(t, err)
+			t.Cleanup(conn.Close)
+			c.Conn, c.snapshot = conn.Conn, conn.Snapshot
+		}
+	}
+
+	c, cfg := f.add("node", overLeaf, s)
+	cfg.Backends = []discovery.Backend{r.fromEtcd(overLeaf), r.fromConsul(overLeaf)}
+	node, err := leaf.Start(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true}, leaf.Remote{Upstream: cfg})
+	require.NoError(t, err)
+	t.Cleanup(node.Shutdown)
+	c.Conn, err = nats.Connect(node.ClientURL(), nats.Timeout(testbed.Patience), nats.NoReconnect())
+	require.NoError(t, err)
+	t.Cleanup(c.Close)
+	c.snapshot = func() failover.Snapshot { return node.Snapshots()[0] }
+
+	f.createStream()
+	ctx, cancel := context.WithCancel(t.Context())
+	var traffic sync.WaitGroup
+	f.stopTraffic = func() {
+		cancel()
+		traffic.Wait()
+	}
+	t.Cleanup(f.stopTraffic)
+	for i, c := range f.clients {
+		c.neighbour = f.clients[(i+1)%len(f.clients)]
+		f.subscribe(c)
+		traffic.Go(func() { f.publish(ctx, i) })
+		traffic.Go(func() { c.store(ctx) })
+	}
+	return f
+}
+
+// add returns a new client, and its configuration but for the backends.
+func (f *fleet) add(mode string, over transport, s *servers) (*client, failover.Config) {
+	c := &client{name: string(over) + "-" + mode, transport: over}
+	f.clients = append(f.clients, c)
+	return c, failover.Config{
+		Profiles:   s.profiles(over),
+		Gossip:     infogossip.Policy{Mode: infogossip.Off}, // it would lead around the proxies
+		Timeout:    timeout,
+		DeadAfter:  timeout,
+		MoveWindow: 100 * time.Millisecond,
+		Cooldown:   timeout,
+		MinBackoff: 20 * time.Millisecond,
+		MaxBackoff: 200 * time.Millisecond,
+		OnEvent: func(e failover.Event) {
+			c.note(e.String())
+			switch e := e.(type) {
+			case failover.Disconnected:
+				f.losses.Add(1)
+			case failover.Moved:
+				if f.moves.Add(1); e.Seamless {
+					f.seamless.Add(1)
+				}
+			}
+		},
+	}
+}
+
+func (f *fleet) totals() string {
+	return fmt.Sprintf("%d core messages, %d lost connections, %d moves (%d seamless)",
+		f.received.Load(), f.losses.Load(), f.moves.Load(), f.seamless.Load())
+}
+
+// knows reports whether each of the client's backends is up to date with list.
+func (c *client) knows(list []discovery.Server) bool {
+	s := c.snapshot()
+	behind := func(b failover.BackendState) bool { return b.Stale || b.Size != len(list) }
+	unknown := func(want discovery.Server) bool {
+		return !slices.ContainsFunc(s.Candidates, func(got selector.Candidate) bool {
+			return got.Key() == want.Key() && got.Draining == want.Draining
+		})
+	}
+	return !slices.ContainsFunc(s.Backends, behind) && !slices.ContainsFunc(list, unknown)
+}
+
+func (c *client) noteError(_ *nats.Conn, _ *nats.Subscription, err error) { c.note(err.Error()) }
+
+func (c *client) note(event string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.events = append(c.events[max(0, len(c.events)-24):], time.Now().Format("15:04:05.000 ")+event)
+}
+
+func (c *client) history() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.name + " saw:\n  " + strings.Join(c.events, "\n  ")
+}

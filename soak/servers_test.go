@@ -1,0 +1,188 @@
+package soak
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/testbed"
+)
+
+const clusterSize = 3
+
+// transport is a way into the cluster, and the name of its list in the registries.
+type transport string
+
+const (
+	overTCP  transport = "tcp"
+	overTLS  transport = "tls"
+	overWS   transport = "ws"
+	overLeaf transport = "leaf"
+)
+
+var transports = []transport{overTCP, overTLS, overWS, overLeaf}
+
+// servers is a JetStream cluster in which each node has a password of its own.
+type servers struct {
+	t     *testing.T
+	nodes []*node
+	// impostors are listed as TLS servers with a node's profile. One has a
+	// certificate that nobody trusts, and one has no TLS.
+	impostors []*testbed.Proxy
+
+	tls                       atomic.Pointer[tls.Config]
+	caFile, certFile, keyFile string // the clients'
+}
+
+// node is a server and its doors: the proxies by which everyone reaches it.
+type node struct {
+	*testbed.Server
+	name, password   string
+	client, ws, leaf *testbed.Proxy
+	draining         bool
+}
+
+func startServers(t *testing.T, found *findings) *servers {
+	dir := t.TempDir()
+	s := &servers{t: t, caFile: filepath.Join(dir, "ca"), certFile: filepath.Join(dir, "cert"), keyFile: filepath.Join(dir, "key")}
+	s.rotate()
+	rotating := s.tls.Load().Clone()
+	rotating.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.tls.Load(), nil }
+
+	cluster := testbed.StartCluster(t, clusterSize,
+		testbed.JetStream(t), testbed.TLS(rotating), testbed.WebSocket(t, testbed.WebSocketCompression()), testbed.LeafPort(t),
+		func(o *server.Options) {
+			n := &node{name: fmt.Sprint("n", len(s.nodes)+1), password: rand.Text()}
+			s.nodes = append(s.nodes, n)
+			o.CustomClientAuthentication = gate{n.name, n.password, found}
+			o.AllowNonTLS = true
+			// nats-server takes a negative grace period as leave to be this quick.
+			o.LameDuckGracePeriod, o.LameDuckDuration = -300*time.Millisecond, 350*time.Millisecond
+		})
+	for i, srv := range cluster.Servers() {
+		s.nodes[i].Server = srv
+		s.nodes[i].openDoors(t)
+	}
+
+	watched := func(o *server.Options) { o.CustomClientAuthentication = gate{"an impostor", rand.Text(), found} }
+	for _, disguise := range []testbed.Option{testbed.TLS(testbed.NewCA(t).ServerConfig()), testbed.Name("plain")} {
+		s.impostors = append(s.impostors, testbed.StartProxy(t, testbed.StartServer(t, watched, disguise).URL()))
+	}
+	return s
+}
+
+// gate admits a server's own password, and reports any other login.
+type gate struct {
+	name, password string
+	found          *findings
+}
+
+func (g gate) Check(c server.ClientAuthentication) bool {
+	login := c.GetOpts()
+	if login.Password != g.password {
+		g.found.add("%s was sent the login of %q", g.name, login.Username)
+	}
+	return login.Password == g.password
+}
+
+// rotate replaces the authority, and with it every certificate on both sides.
+func (s *servers) rotate() {
+	ca := testbed.NewCA(s.t)
+	cert, key := ca.IssueFiles()
+	s.tls.Store(ca.MutualConfig())
+	require.NoError(s.t, os.Rename(ca.File(), s.caFile))
+	require.NoError(s.t, os.Rename(cert, s.certFile))
+	require.NoError(s.t, os.Rename(key, s.keyFile))
+}
+
+// profiles returns each node's settings, by its name.
+func (s *servers) profiles(over transport) map[string]discovery.Settings {
+	profiles := map[string]discovery.Settings{}
+	for _, n := range s.nodes {
+		settings := discovery.Settings{Login: &discovery.Login{User: n.name, Password: n.password}}
+		if over == overTLS {
+			settings.GetTLS = discovery.TLSFiles(s.caFile, s.certFile, s.keyFile)
+		}
+		if over == overWS {
+			settings.WebSocket = &discovery.WebSocket{Compression: n == s.nodes[0]}
+		}
+		profiles[n.name] = settings
+	}
+	return profiles
+}
+
+// lists returns what the registries should hold.
+func (s *servers) lists() map[transport][]discovery.Server {
+	lists := map[transport][]discovery.Server{}
+	for _, n := range s.nodes {
+		hub := n.leaf.URL()
+		if n == s.nodes[0] {
+			hub = "ws://" + n.ws.HostPort()
+		}
+		for over, url := range map[transport]string{
+			overTCP:  n.client.URL(),
+			overTLS:  "tls://" + n.client.HostPort(),
+			overWS:   "ws://" + n.ws.HostPort(),
+			overLeaf: hub,
+		} {
+			lists[over] = append(lists[over], discovery.Server{URL: url, Profile: n.name, Draining: n.draining})
+		}
+	}
+	for _, p := range s.impostors {
+		lists[overTLS] = append(lists[overTLS], discovery.Server{URL: "tls://" + p.HostPort(), Profile: s.nodes[0].name})
+	}
+	return lists
+}
+
+// open returns the number of connections that the fleet has to the servers.
+func (s *servers) open() (count int) {
+	for _, n := range s.nodes {
+		n.eachDoor(func(p *testbed.Proxy) { count += p.Open() })
+	}
+	for _, p := range s.impostors {
+		count += p.Open()
+	}
+	return count
+}
+
+func (s *servers) impostorsDialled() (count int) {
+	for _, p := range s.impostors {
+		count += p.Accepted()
+	}
+	return count
+}
+
+func (n *node) openDoors(t *testing.T) {
+	n.client = testbed.StartProxy(t, n.HostPort())
+	n.ws = testbed.StartProxy(t, n.WebSocketHostPort())
+	n.leaf = testbed.StartProxy(t, n.LeafHostPort())
+}
+
+func (n *node) eachDoor(do func(*testbed.Proxy)) {
+	do(n.client)
+	do(n.ws)
+	do(n.leaf)
+}
+
+// readdress gives the node new addresses. The old ones refuse connections.
+func (n *node) readdress(t *testing.T) {
+	n.eachDoor((*testbed.Proxy).Close)
+	n.openDoors(t)
+}
+
+// kill stops the server without letting it flush anything to its clients.
+func (n *node) kill() {
+	n.eachDoor((*testbed.Proxy).Freeze)
+	n.eachDoor((*testbed.Proxy).Cut)
+	n.Stop()
+	n.eachDoor((*testbed.Proxy).Thaw)
+}
