@@ -32,9 +32,10 @@
 // that the contender does not take the list of servers.
 //
 // A restart takes three nodes through lame duck mode and onto new ports. The
-// grace period and Config.MoveWindow are a tenth of their defaults. Dials,
-// accepts and registry reads count from the first restart to five seconds after
-// the last. A fleet needs four file descriptors a client, or its row says so.
+// grace period is cut to 1 s and Config.MoveWindow to 200 ms; for 3,000 clients
+// they are 3 s and the default 2 s. Dials, accepts and registry reads count from
+// the first restart to five seconds after the last, and the peak is over tenths
+// of a second. A fleet needs four file descriptors a client, or its row says so.
 //
 // Servers and clients share one process and its cores. So an idle connection's
 // cost includes the server's end, and natscout's own part is the difference.

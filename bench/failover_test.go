@@ -135,6 +135,11 @@ func mixedServers(from, to transport) func(*testing.T) trial {
 			}
 			require.NoError(t, err)
 			t.Cleanup(nc.close)
+			if c.kind != kindNatscout {
+				// As an option this would make nats.go require TLS of every server.
+				// Set now, it stands for an authority that the system trusts.
+				nc.Opts.TLSConfig = ca.ClientConfig()
+			}
 			return []float64{probeOn(t, nc).kill(victim, poolLimit)}
 		}
 	}

@@ -36,8 +36,9 @@ func restartScenarios() []scenario {
 				{unit: "requests failed"}, {unit: "reconnects seen"},
 			},
 		},
-		fleetScenario(300),
-		fleetScenario(3000),
+		fleetScenario(300, gracePeriod, moveWindow),
+		// A fleet this large gets the default MoveWindow, and a grace period that outlasts it.
+		fleetScenario(3000, 3*time.Second, 2*time.Second),
 	}
 }
 
@@ -45,7 +46,7 @@ func restartScenarios() []scenario {
 // the client is on, while it exchanges numbered traffic with a peer. The peer
 // is on a fourth node, which stays up and is hidden from the client.
 func rollingRestart(t *testing.T) trial {
-	d := deploy(t)
+	d := deploy(t, gracePeriod)
 	d.hidden = d.cluster.Add(func(o *server.Options) { o.Cluster.NoAdvertise = true })
 	return func(t *testing.T, c contender, _ int) []float64 {
 		c.config.MoveWindow = moveWindow
@@ -68,7 +69,7 @@ func rollingRestart(t *testing.T) trial {
 
 // fleetScenario restarts each of three nodes under idle clients, and counts the
 // clients on each five rebalancing intervals later.
-func fleetScenario(size int) scenario {
+func fleetScenario(size int, grace, window time.Duration) scenario {
 	return scenario{
 		name: fmt.Sprint(size, " clients through a restart"), turns: 1,
 		variants: []contender{{name: "Rebalance 1 s", config: natsconn.Config{Rebalance: rebalanceInterval}}},
@@ -79,14 +80,16 @@ func fleetScenario(size int) scenario {
 		// Both ends are in this process, and a moving client has two connections.
 		cannotRun: lackOfFiles(4*size + 200),
 		start: func(t *testing.T) trial {
-			d := deploy(t)
-			return func(t *testing.T, c contender, _ int) []float64 { return d.restartFleet(t, c, size) }
+			d := deploy(t, grace)
+			return func(t *testing.T, c contender, _ int) []float64 {
+				c.config.MoveWindow = window
+				return d.restartFleet(t, c, size)
+			}
 		},
 	}
 }
 
 func (d *deployment) restartFleet(t *testing.T, c contender, size int) []float64 {
-	c.config.MoveWindow = moveWindow
 	var dialer countingDialer
 	if dialer.timeout = nats.DefaultTimeout; c.kind == kindTuned {
 		dialer.timeout = tunedTimeout
@@ -175,10 +178,11 @@ type deployment struct {
 	hidden   *testbed.Server // if not nil, a further node that is never listed
 }
 
-func deploy(t *testing.T) *deployment {
+func deploy(t *testing.T, grace time.Duration) *deployment {
 	d := &deployment{registry: startRegistry(t)}
 	d.cluster = testbed.StartCluster(t, 3, func(o *server.Options) {
-		o.LameDuckGracePeriod, o.LameDuckDuration = gracePeriod, gracePeriod+200*time.Millisecond
+		o.LameDuckGracePeriod, o.LameDuckDuration = grace, grace+200*time.Millisecond
+		o.Cluster.ConnectRetries = 10 // or a route learnt by gossip gets one try, amid the fleet's dials
 	})
 	return d
 }

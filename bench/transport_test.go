@@ -33,19 +33,16 @@ func (tr transport) start(t *testing.T, ca *testbed.CA, opts ...testbed.Option) 
 }
 
 // reach returns what c needs to connect to servers. nats.go has one TLS
-// configuration for all, and gets it without being made to require TLS.
+// configuration for all, which is the first server's.
 func reach(c contender, servers ...discovery.Server) (to target, opts []nats.Option) {
 	if c.kind == kindNatscout {
 		return target{backend: static.Servers(servers...)}, nil
 	}
 	for _, s := range servers {
 		to.urls = append(to.urls, s.URL)
-		if s.Settings.TLS != nil {
-			opts = append(opts, func(o *nats.Options) error {
-				o.TLSConfig = s.Settings.TLS
-				return nil
-			})
-		}
+	}
+	if cfg := servers[0].Settings.TLS; cfg != nil {
+		opts = append(opts, nats.Secure(cfg))
 	}
 	return to, opts
 }
