@@ -138,7 +138,8 @@ func TestRelativeLinksLeadSomewhere(t *testing.T) {
 	for _, path := range manualPages(t) {
 		for _, m := range link.FindAllStringSubmatch(prose(path), -1) {
 			u, err := url.Parse(m[1])
-			if !assert.NoError(t, err, path) || u.IsAbs() {
+			require.NoError(t, err, path)
+			if u.IsAbs() {
 				continue
 			}
 			checked++
@@ -146,8 +147,11 @@ func TestRelativeLinksLeadSomewhere(t *testing.T) {
 			if u.Path != "" {
 				target = filepath.Join(filepath.Dir(path), u.Path)
 			}
-			_, err = os.Stat(target)
-			if !assert.NoError(t, err, "%s links to %s", path, u) || u.Fragment == "" || filepath.Ext(target) != ".md" {
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s links to %s: %v", path, u, err)
+				continue
+			}
+			if u.Fragment == "" || filepath.Ext(target) != ".md" {
 				continue
 			}
 			var anchors []string
