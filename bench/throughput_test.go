@@ -11,9 +11,12 @@ import (
 	"github.com/natscout/natscout/internal/testbed"
 )
 
-// batchBytes is the payload of one trial. It is within what a server and a
+// A trial's batch ends at the first of these. It is within what a server and a
 // subscription will hold for a slow consumer, so no message is dropped.
-const batchBytes = 8 << 20
+const (
+	batchBytes    = 8 << 20
+	batchMessages = 32 << 10
+)
 
 var throughput = []figure{{unit: "thousand messages a second", paired: true}}
 
@@ -28,7 +31,7 @@ type load struct {
 // pump returns a function that publishes a batch and gives its rate. A batch
 // ends when the server has it or, if the load delivers, when sub has.
 func (l load) pump(t *testing.T, pub, sub *nats.Conn) sampler {
-	subject, count, payload := "load."+rand.Text()[:6], batchBytes/l.size, make([]byte, l.size)
+	subject, count, payload := "load."+rand.Text()[:6], min(batchBytes/l.size, batchMessages), make([]byte, l.size)
 	delivered, received := make(chan struct{}, 1), 0
 	if l.deliver {
 		_, err := sub.Subscribe(subject, func(*nats.Msg) {
