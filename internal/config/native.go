@@ -99,10 +99,13 @@ func (w *native) value(prefix string, n, parent *node) {
 
 // quoteKey picks its quotes, since a key has no escapes.
 func quoteKey(key string) string {
-	if strings.Contains(key, `"`) {
+	switch {
+	case !strings.Contains(key, `"`):
+		return `"` + key + `": `
+	case !strings.Contains(key, "'"):
 		return "'" + key + "': "
 	}
-	return `"` + key + `": `
+	return key + ": " // it has both, so it was written without any
 }
 
 func quote(s string) string {
