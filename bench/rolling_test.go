@@ -36,7 +36,7 @@ func restartScenarios() []scenario {
 				{unit: "requests failed"}, {unit: "reconnects seen"},
 			},
 		},
-		fleetScenario(300, gracePeriod, moveWindow),
+		fleetScenario(300, gracePeriod, moveWindow, contender{name: "Rebalance 1 s", config: natsconn.Config{Rebalance: rebalanceInterval}}),
 		// A fleet this large gets the default MoveWindow, and a grace period that outlasts it.
 		fleetScenario(3000, 3*time.Second, 2*time.Second),
 	}
@@ -69,10 +69,10 @@ func rollingRestart(t *testing.T) trial {
 
 // fleetScenario restarts each of three nodes under idle clients, and counts the
 // clients on each five rebalancing intervals later.
-func fleetScenario(size int, grace, window time.Duration) scenario {
+func fleetScenario(size int, grace, window time.Duration, variants ...contender) scenario {
 	return scenario{
 		name: fmt.Sprint(size, " clients through a restart"), turns: 1,
-		variants: []contender{{name: "Rebalance 1 s", config: natsconn.Config{Rebalance: rebalanceInterval}}},
+		variants: variants,
 		figures: []figure{
 			{unit: "fullest server over the mean"}, {unit: "clients left offline"}, {unit: "dials a client"},
 			{unit: "peak accepts a second"}, {unit: "registry reads"},
