@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,9 +25,14 @@ type conn struct {
 	relay   *Relay
 	local   net.Conn
 	session *engine.Session
+	mark    string // of a leaf link, in the relay's loopMarks
 }
 
 func (c *conn) serve() {
+	if c.relay.cfg.Leaf {
+		c.mark = c.relay.marks.begin()
+		defer c.relay.marks.end(c.mark)
+	}
 	h := newHandshake(c)
 	upstream, err := h.run()
 	if err != nil {
@@ -53,16 +59,23 @@ func (c *conn) pipe(upstream *link.Stream, unread []byte) {
 	// A local side that has stopped reading must not outlast its upstream.
 	defer context.AfterFunc(upstream.Context(), func() { _ = c.local.SetDeadline(time.Now().Add(link.Linger)) })()
 
+	var up, down io.Writer = upstream, c.local
+	if c.relay.cfg.Leaf {
+		up = &loopWriter{dst: up, rename: func(subject []byte) []byte { return slices.Concat(subject, []byte(markStart+c.mark)) }}
+		down = &loopWriter{dst: down, rename: c.relay.marks.unmark}
+	}
+
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() {
-		copyAll(c.local, upstream)
+		copyAll(down, upstream)
 		c.closeWrite()
 		copyAll(io.Discard, upstream) // its PONGs still have to be read
 	})
-	if _, err := upstream.Write(unread); err == nil {
-		copyAll(upstream, c.local)
+	if _, err := up.Write(unread); err == nil {
+		copyAll(up, c.local)
 	}
+	c.relay.marks.end(c.mark)
 	_ = c.local.SetWriteDeadline(time.Now().Add(link.Linger))
 	upstream.CloseAfter(c.relay.serving) // however slow the link
 }
@@ -79,6 +92,7 @@ func (c *conn) leave(from, _ *link.Stream) error {
 
 // closeWrite tells the local side that no more is coming.
 func (c *conn) closeWrite() {
+	c.relay.marks.end(c.mark) // before a leaf node can come back
 	if tcp, ok := c.local.(*net.TCPConn); ok {
 		_ = tcp.CloseWrite()
 	}

@@ -40,6 +40,8 @@ type Relay struct {
 	conns  map[*conn]struct{}
 	latest *engine.Session // the last to get an upstream
 	spare  *engine.Session // that of the last leaf node to leave
+
+	marks loopMarks
 }
 
 // Listen starts a relay. It waits for the backends as a first connect does, and

@@ -1,0 +1,128 @@
+package relay
+
+import (
+	"bytes"
+	"crypto/rand"
+	"io"
+	"slices"
+	"strconv"
+	"sync"
+)
+
+// A leaf node finds loops by subscribing to a subject of its own under
+// loopPrefix: if that comes back, it drops the link and waits for 30 s. But it
+// also comes back after a failover, for as long as the cluster remembers the
+// old link, which is minutes if the path to the old hub broke.
+//
+// So the relay marks these subjects with their link on the way out, and takes
+// the mark off on the way in, unless it is that of a link which has ended.
+const (
+	loopPrefix = "$LDS."
+	markStart  = "~"
+	// maxLine is the longest protocol line that is held back until it is whole.
+	maxLine = 64 << 10
+)
+
+// loopMarks holds the marks of one relay's leaf links.
+type loopMarks struct {
+	mu     sync.Mutex
+	prefix string
+	count  int
+	open   []string
+}
+
+// begin returns the mark of a new link.
+func (m *loopMarks) begin() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.count++; m.count == 1 {
+		m.prefix = rand.Text()[:12]
+	}
+	mark := m.prefix + strconv.Itoa(m.count)
+	m.open = append(m.open, mark)
+	return mark
+}
+
+func (m *loopMarks) end(mark string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.open = slices.DeleteFunc(m.open, func(open string) bool { return open == mark })
+}
+
+// unmark returns subject as the leaf node is to see it.
+func (m *loopMarks) unmark(subject []byte) []byte {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	parts := bytes.Split(subject, []byte(markStart))
+	for _, mark := range parts[1:] {
+		if bytes.HasPrefix(mark, []byte(m.prefix)) && !slices.Contains(m.open, string(mark)) {
+			return subject
+		}
+	}
+	return parts[0]
+}
+
+// loopWriter passes on one direction of a leaf link, and renames the subjects
+// that serve to find loops.
+type loopWriter struct {
+	dst    io.Writer
+	rename func(subject []byte) []byte
+
+	held    []byte // the start of a line
+	payload int    // bytes to go until the next line
+}
+
+func (w *loopWriter) Write(p []byte) (int, error) {
+	size := len(p)
+	if len(w.held) > 0 {
+		p, w.held = append(w.held, p...), nil
+	}
+	var out []byte // p[:copied], as renamed
+	copied, at := 0, 0
+	for {
+		skip := min(w.payload, len(p)-at)
+		at, w.payload = at+skip, w.payload-skip
+		end := bytes.IndexByte(p[at:], '\n')
+		if end < 0 {
+			break
+		}
+		const op = len("LS+ ")
+		if subject := w.readLine(bytes.TrimRight(p[at:at+end], "\r ")); subject != nil {
+			out = append(append(out, p[copied:at+op]...), w.rename(subject)...)
+			copied = at + op + len(subject)
+		}
+		at += end + 1
+	}
+	if len(p)-at > maxLine {
+		at = len(p)
+	}
+	w.held = bytes.Clone(p[at:])
+	if out == nil {
+		out = p[:at]
+	} else {
+		out = append(out, p[copied:at]...)
+	}
+	if len(out) == 0 {
+		return size, nil
+	}
+	if _, err := w.dst.Write(out); err != nil {
+		return 0, err
+	}
+	return size, nil
+}
+
+// readLine notes a message's length, or returns a subject to be renamed.
+func (w *loopWriter) readLine(line []byte) (subject []byte) {
+	op, args, _ := bytes.Cut(line, []byte(" "))
+	switch string(op) {
+	case "LMSG", "HMSG", "RMSG":
+		if size, err := strconv.ParseInt(string(args[bytes.LastIndexByte(args, ' ')+1:]), 10, 31); err == nil && size >= 0 {
+			w.payload = int(size) + len("\r\n")
+		}
+	case "LS+", "LS-":
+		if bytes.HasPrefix(args, []byte(loopPrefix)) {
+			subject, _, _ = bytes.Cut(args, []byte(" "))
+		}
+	}
+	return subject
+}
