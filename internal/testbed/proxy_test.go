@@ -120,3 +120,19 @@ func TestProxySlowsTheLink(t *testing.T) {
 		})
 	}
 }
+
+func TestProxyTearResetsCurrentConnectionsInMidFrame(t *testing.T) {
+	p := echoProxy(t)
+	conn := dial(t, p.HostPort())
+	send(t, conn, "a")
+	expect(t, conn, "a")
+	p.Tear(false)
+	send(t, conn, "PING\r\n")
+	got, err := io.ReadAll(conn)
+	require.ErrorIs(t, err, syscall.ECONNRESET)
+	require.Equal(t, "PIN", string(got))
+
+	later := dial(t, p.HostPort())
+	send(t, later, "PING\r\n")
+	expect(t, later, "PING\r\n")
+}
