@@ -33,6 +33,7 @@ type fleet struct {
 	found       *findings
 	clients     []*client
 	stopTraffic func()
+	closers     []func()
 
 	received, moves, seamless, losses atomic.Int64
 }
@@ -52,6 +53,7 @@ type client struct {
 
 func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet {
 	f := &fleet{t: t, found: found}
+	t.Cleanup(f.close)
 	for i, over := range []transport{overTCP, overTLS, overWS} {
 		for j, mode := range []string{"ordinary", "seamless", "rebalance", "seamless+rebalance"} {
 			c, cfg := f.add(mode, over, s)
@@ -66,7 +68,7 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 			}
 			conn, err := natsconn.Connect(t.Context(), cfg, nats.RetryOnFailedConnect(true), nats.ErrorHandler(c.noteError))
 			require.NoError(t, err)
-			t.Cleanup(conn.Close)
+			f.closers = append(f.closers, conn.Close)
 			c.Conn, c.snapshot = conn.Conn, conn.Snapshot
 		}
 	}
@@ -75,10 +77,10 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 	cfg.Backends = []discovery.Backend{r.fromEtcd(overLeaf), r.fromConsul(overLeaf)}
 	node, err := leaf.Start(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true}, leaf.Remote{Upstream: cfg})
 	require.NoError(t, err)
-	t.Cleanup(node.Shutdown)
+	f.closers = append(f.closers, node.Shutdown)
 	c.Conn, err = nats.Connect(node.ClientURL(), nats.Timeout(testbed.Patience), nats.NoReconnect())
 	require.NoError(t, err)
-	t.Cleanup(c.Close)
+	f.closers = append(f.closers, c.Close)
 	c.snapshot = func() failover.Snapshot { return node.Snapshots()[0] }
 
 	f.createStream()
@@ -88,7 +90,7 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 		cancel()
 		traffic.Wait()
 	}
-	t.Cleanup(f.stopTraffic)
+	f.closers = append(f.closers, f.stopTraffic)
 	for i, c := range f.clients {
 		c.neighbour = f.clients[(i+1)%len(f.clients)]
 		f.subscribe(c)
@@ -96,6 +98,15 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 		traffic.Go(func() { c.store(ctx) })
 	}
 	return f
+}
+
+// close also lets go of the clients. A testing.T holds on to its clean-up
+// functions, so whatever they refer to would pass for a leak.
+func (f *fleet) close() {
+	for _, closer := range slices.Backward(f.closers) {
+		closer()
+	}
+	f.clients, f.closers, f.stopTraffic = nil, nil, nil
 }
 
 // add returns a new client, and its configuration but for the backends.

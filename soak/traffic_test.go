@@ -60,6 +60,9 @@ func (f *fleet) subscribe(c *client) {
 	require.NoError(f.t, err)
 	_, err = c.QueueSubscribe("work", "workers", func(m *nats.Msg) { f.receive(c, m) })
 	require.NoError(f.t, err)
+	// The first request starts a goroutine for replies, which is no leak.
+	_, err = c.Request("nobody", nil, time.Millisecond)
+	require.Error(f.t, err)
 }
 
 // receive checks a message that reached c, and returns its number.
