@@ -74,7 +74,8 @@ func (f *fleet) receive(c *client, m *nats.Msg) (number int64) {
 		return 0
 	}
 	from := f.clients[sender]
-	if first, again := from.delivered.LoadOrStore(delivery{m.Subject, number}, c); again {
+	// To keep m.Subject would add to the heap that counts as the client's.
+	if first, again := from.delivered.LoadOrStore(delivery{m.Sub.Subject, number}, c); again {
 		f.found.add("message %d of %s on %s reached %s, and at %s %s\n%s\n%s", number, from.name, m.Subject,
 			first.(*client).name, time.Now().Format("15:04:05.000"), c.name, c.history(), from.history())
 	}
