@@ -3,6 +3,7 @@ package etcd_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -25,7 +26,19 @@ import (
 	"github.com/natscout/natscout/internal/testbed/program"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(settling{m}) }
+
+// settling gives goroutines longer to end than goleak does. Embedded members can
+// leave a connection between them open until its read timeout of five seconds.
+type settling struct{ *testing.M }
+
+func (s settling) Run() int {
+	code := s.M.Run()
+	for deadline := time.Now().Add(testbed.Patience); goleak.Find() != nil && time.Now().Before(deadline); {
+		runtime.Gosched() // Find itself retries for a while
+	}
+	return code
+}
 
 // watchOnly leaves a test's changes to be found by the watch.
 var watchOnly = etcd.RereadEvery(time.Hour)
