@@ -83,6 +83,9 @@ func (m *machine) fromOld(data []byte, now time.Time) {
 			}
 			m.deliver(s, f.all)
 		case bytes.Contains(f.line, []byte(m.probe)):
+			if bytes.Contains(f.line, []byte(m.probe+".new")) {
+				m.refusals++
+			}
 			_, arg := wire.Parse(f.line)
 			m.refused("the old server refused the probe", arg, now)
 		default:

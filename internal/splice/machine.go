@@ -67,6 +67,7 @@ type machine struct {
 
 	deadline time.Time
 	token    int       // of the round under way
+	refusals int       // of tokens, by the old server
 	due      time.Time // when to send the next token; zero while one is out
 
 	oldIn, newIn   []byte          // the start of a frame
@@ -306,7 +307,10 @@ func (m *machine) over(now time.Time) bool {
 	if !m.decided() || m.holding || len(m.toOld)+len(m.toNew) > 0 {
 		return false
 	}
-	return (m.phase == stayed || !m.awaitsPong) && (m.match == nil || m.match.spent(now))
+	if m.match == nil { // no probe got round, and the old server may yet refuse each
+		return now.After(m.deadline) && (m.refusals == 0 || m.refusals >= m.token)
+	}
+	return (m.phase == stayed || !m.awaitsPong) && m.match.spent(now)
 }
 
 // finish hands the client the start of a frame that the machine was keeping.

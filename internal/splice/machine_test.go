@@ -274,3 +274,20 @@ func TestBacklogIsNotDeliveredAgainAfterTheOrdinaryMove(t *testing.T) {
 		assert.Zero(s.t, s.check("1", false))
 	})
 }
+
+func TestApplicationSeesNoRefusalOfAProbe(t *testing.T) {
+	const refusal = "-ERR 'Permissions Violation for Publish to \"probe.new\"'\r\n"
+	now := time.Unix(0, 0)
+	m := newMachine(&table{}, options{probe: "probe"}, now)
+	m.tick(now.Add(time.Millisecond)) // a second probe leaves before the first is refused
+	m.fromOld([]byte(refusal), now)
+	m.fromNew([]byte("PONG\r\n"), now)
+	m.take()
+	require.ErrorContains(t, m.err, "refused the probe")
+
+	later := now.Add(time.Minute)
+	require.False(t, m.over(later))
+	m.fromOld([]byte(refusal), later)
+	assert.True(t, m.over(later))
+	assert.Empty(t, m.toApp)
+}
