@@ -5,15 +5,16 @@ import (
 	"math/rand/v2"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/guard"
 )
 
 // Default picks among the servers of the best priority, at random and in
 // proportion to their weights. Draining servers come last. With an
 // [Attempt.Seed] it draws as [Rendezvous] does, with the seed for a key, so that
 // rebalancing moves no more connections than it must.
-func Default() Selector { return weighted{} }
+func Default() Selector { return weighted{Harmless: true} }
 
-type weighted struct{}
+type weighted struct{ guard.Harmless }
 
 func (w weighted) Select(_ context.Context, a Attempt) (discovery.Server, error) {
 	return selectWith(w, a)
@@ -21,7 +22,7 @@ func (w weighted) Select(_ context.Context, a Attempt) (discovery.Server, error)
 
 func (weighted) pick(o offer) *Candidate {
 	if o.seed != 0 {
-		return rendezvous{mix(o.seed)}.pick(o)
+		return rendezvous{seed: mix(o.seed)}.pick(o)
 	}
 	best, total := o.at(0).rank(), 0.0
 	for i := range o.len() {
@@ -50,9 +51,9 @@ func (weighted) pick(o offer) *Candidate {
 
 // Random gives every server the same chance, whatever its priority and weight.
 // Draining servers come last. On [Rebalance] it stays.
-func Random() Selector { return random{} }
+func Random() Selector { return random{Harmless: true} }
 
-type random struct{}
+type random struct{ guard.Harmless }
 
 func (r random) Select(_ context.Context, a Attempt) (discovery.Server, error) {
 	return selectWith(r, a)
@@ -83,9 +84,9 @@ func (random) pick(o offer) *Candidate {
 
 // Ordered picks the first server in the order of the backends and of their
 // lists, whatever its priority and weight. Draining servers come last.
-func Ordered() Selector { return ordered{} }
+func Ordered() Selector { return ordered{Harmless: true} }
 
-type ordered struct{}
+type ordered struct{ guard.Harmless }
 
 func (p ordered) Select(_ context.Context, a Attempt) (discovery.Server, error) {
 	return selectWith(p, a)

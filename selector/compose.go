@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/guard"
 )
 
 // Prefer has next choose among the candidates that match, and among the others
@@ -18,7 +19,9 @@ func Prefer(match func(Candidate) bool, next Selector) Selector {
 // PreferZone is [Prefer] for the servers in zone. An empty zone, as from an
 // unset environment variable, prefers none.
 func PreferZone(zone string, next Selector) Selector {
-	return narrow(func(c *Candidate) bool { return zone == "" || c.Zone == zone }, true, next)
+	n := narrow(func(c *Candidate) bool { return zone == "" || c.Zone == zone }, true, next)
+	n.Harmless = guard.IsHarmless(n.next)
+	return n
 }
 
 // Filter has next choose among the candidates that keep returns true for, and
@@ -34,6 +37,7 @@ func byValue(match func(Candidate) bool) func(*Candidate) bool {
 
 // narrowing offers next one group of candidates after another.
 type narrowing struct {
+	guard.Harmless
 	match      func(*Candidate) bool
 	thenOthers bool // offer the candidates that do not match, too
 	next       Selector
@@ -43,7 +47,7 @@ func narrow(match func(*Candidate) bool, thenOthers bool, next Selector) *narrow
 	if next == nil {
 		next = Default()
 	}
-	return &narrowing{match, thenOthers, next}
+	return &narrowing{match: match, thenOthers: thenOthers, next: next}
 }
 
 func (n *narrowing) Select(ctx context.Context, a Attempt) (discovery.Server, error) {

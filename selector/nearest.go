@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/guard"
 )
 
 // minTolerance is the least difference between round trips that counts.
@@ -23,10 +24,13 @@ func Nearest(next Selector) Selector {
 	if next == nil {
 		next = Default()
 	}
-	return nearest{next}
+	return nearest{guard.IsHarmless(next), next}
 }
 
-type nearest struct{ next Selector }
+type nearest struct {
+	guard.Harmless
+	next Selector
+}
 
 func (n nearest) Select(ctx context.Context, a Attempt) (discovery.Server, error) {
 	return n.selectFrom(ctx, a, offerOf(a))

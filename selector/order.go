@@ -55,7 +55,7 @@ func (o offer) sorted(place func(*Candidate) (rank, float64)) ([]int, bool) {
 
 func (weighted) order(o offer) ([]int, bool) {
 	if o.seed != 0 {
-		return rendezvous{mix(o.seed)}.order(o)
+		return rendezvous{seed: mix(o.seed)}.order(o)
 	}
 	return o.sorted(func(c *Candidate) (rank, float64) { return c.rank(), rand.ExpFloat64() / c.weight() })
 }

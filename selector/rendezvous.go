@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/address"
 )
 
@@ -14,9 +15,12 @@ import (
 // priority in proportion to their weights. When a server leaves only its keys
 // move, and when one joins only the keys that it takes. Draining servers come
 // last.
-func Rendezvous(key string) Selector { return rendezvous{seed: hash(0, key)} }
+func Rendezvous(key string) Selector { return rendezvous{Harmless: true, seed: hash(0, key)} }
 
-type rendezvous struct{ seed uint64 }
+type rendezvous struct {
+	guard.Harmless
+	seed uint64
+}
 
 func (r rendezvous) Select(_ context.Context, a Attempt) (discovery.Server, error) {
 	return selectWith(r, a)

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/guard"
 )
 
 // RoundRobin picks the server that has waited longest for its turn, whatever
@@ -14,12 +15,13 @@ import (
 // RoundRobin share the turns, and so spread evenly. Draining servers come last.
 // On [Rebalance] it stays, and uses up no turn.
 func RoundRobin() Selector {
-	return &roundRobin{seed: maphash.MakeSeed(), lastTurn: map[uint64]uint64{}}
+	return &roundRobin{Harmless: true, seed: maphash.MakeSeed(), lastTurn: map[uint64]uint64{}}
 }
 
 // roundRobin remembers turns by server. A counter would skip some servers for
 // good, since the offer differs from one call to the next.
 type roundRobin struct {
+	guard.Harmless
 	seed maphash.Seed
 
 	mu       sync.Mutex

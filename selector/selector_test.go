@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -238,6 +239,22 @@ func TestRendezvousIsPinned(t *testing.T) {
 	a := attempt(server{Name: "a"}, server{Name: "b", Weight: 2}, server{Name: "c"}, server{Name: "d"}, server{Name: "e"})
 	assert.Equal(t, "cbaed", round(t, selector.Rendezvous("orders.eu.created"), a))
 	assert.Equal(t, "cadeb", round(t, selector.Rendezvous(""), a))
+}
+
+// The engine calls a harmless selector with no deadline and on its own lists.
+func TestOnlyPoliciesWithoutUserCodeAreHarmless(t *testing.T) {
+	for name, s := range builtIns() {
+		assert.EqualValues(t, name != "Prefer" && name != "Filter", guard.IsHarmless(s), name)
+	}
+	own := selector.Func(selector.Default().Select)
+	for name, s := range map[string]selector.Selector{
+		"own":               own,
+		"embedding":         struct{ selector.Selector }{selector.Default()},
+		"PreferZone of own": selector.PreferZone("a", own),
+		"Nearest of Filter": selector.Nearest(selector.Filter(inZone("a"), nil)),
+	} {
+		assert.EqualValues(t, false, guard.IsHarmless(s), name)
+	}
 }
 
 func TestTried(t *testing.T) {

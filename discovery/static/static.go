@@ -9,6 +9,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/guard"
 )
 
 // New returns a backend that lists urls. Each may hold several URLs with
@@ -42,7 +43,7 @@ func Servers(servers ...discovery.Server) discovery.Backend {
 	}
 	scheme := bareScheme(addrs)
 
-	l := &list{servers: make([]discovery.Server, len(servers))}
+	l := &list{Harmless: true, servers: make([]discovery.Server, len(servers))}
 	for i, s := range servers {
 		if scheme != address.NATS && addrs[i].Bare {
 			s.URL = scheme + "://" + strings.TrimSpace(s.URL)
@@ -66,6 +67,7 @@ func bareScheme(addrs []address.Address) string {
 }
 
 type list struct {
+	guard.Harmless
 	servers []discovery.Server
 	err     error
 }

@@ -77,8 +77,7 @@ func (c *Catalog) AskAgain(ctx context.Context) {
 // await waits until done, which runs under the lock, or at most for limit.
 // It reports whether done came true.
 func (c *Catalog) await(ctx context.Context, limit time.Duration, done func() bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
+	var expired <-chan time.Time // started only if there is a wait
 	for ctx.Err() == nil {
 		c.mu.Lock()
 		ok, changed := done(), c.changed
@@ -86,8 +85,13 @@ func (c *Catalog) await(ctx context.Context, limit time.Duration, done func() bo
 		if ok {
 			return true
 		}
+		if expired == nil {
+			expired = time.After(limit)
+		}
 		select {
 		case <-changed:
+		case <-expired:
+			return false
 		case <-ctx.Done():
 		}
 	}

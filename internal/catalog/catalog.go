@@ -13,6 +13,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/guard"
 )
 
 // RefresherSource is the name of the refresher as a source of servers.
@@ -66,7 +67,11 @@ func New(ctx context.Context, opts Options) *Catalog {
 		c.backends = append(c.backends, &backend{Backend: b, source: source{name: name}})
 	}
 	for _, b := range c.backends {
-		go c.supervise(ctx, b)
+		if guard.IsHarmless(b.Backend) { // a fixed list
+			c.ended(b, c.watch(ctx, b))
+		} else {
+			go c.supervise(ctx, b)
+		}
 	}
 	return c
 }

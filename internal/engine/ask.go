@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -9,11 +10,17 @@ import (
 	"github.com/natscout/natscout/selector"
 )
 
-// A round asks for the selector's whole order once this many servers have
-// failed and this many are still on offer.
+// A round over n dead servers would cost n² if each attempt looked at all that
+// are left.
 const (
+	// It asks for the selector's whole order once this many servers have failed
+	// and this many are still on offer.
 	longAfter = 8
 	longOffer = 64
+	// A selector that cannot tell its order is offered a page at a time, once
+	// this many have failed.
+	pageAfter = 500
+	pageSize  = 100
 )
 
 // orderer is a built-in selector. Order returns the indexes of the candidates
@@ -35,7 +42,7 @@ type order struct {
 	known   bool
 }
 
-// ask calls the selector, on copies, and delivers exactly one pick.
+// ask calls the selector and delivers exactly one pick.
 func (r *round) ask(ctx context.Context) <-chan pick {
 	s, sel := r.session, r.session.engine.cfg.Selector
 	a := selector.Attempt{Number: r.search.attempts + 1, Reason: r.search.reason, Seed: s.seed}
@@ -44,42 +51,55 @@ func (r *round) ask(ctx context.Context) <-chan pick {
 	if len(r.queue) > 0 { // a built-in selector needs no more than this
 		a.Candidates, r.queue, only = r.queue[:1:1], r.queue[1:], r.queue[0].Key()
 	} else {
-		r.describe(&a)
+		r.turnToPages()
+		a.Candidates = r.onOffer()
 	}
 	sorter, long := sel.(orderer)
 	long = long && !r.unordered && len(r.errors) >= longAfter && len(a.Candidates) >= longOffer && a.Reason != selector.Rebalance
+	call := func(ctx context.Context) (p pick) {
+		if long {
+			p.order = new(order)
+			p.order.indexes, p.order.known = sorter.Order(a)
+		} else {
+			p.server, p.err = sel.Select(ctx, a)
+		}
+		p.only = only
+		return p
+	}
 
 	picks := make(chan pick, 1)
+	if guard.IsHarmless(sel) {
+		picks <- call(ctx)
+		return picks
+	}
+	if only == "" {
+		r.describe(&a)
+	}
 	go func() {
 		ctx, cancel := s.engine.askContext(ctx)
 		defer cancel()
-		p, err := guard.Serial(ctx, s.selecting, func() (p pick, err error) {
-			if long {
-				p.order = new(order)
-				p.order.indexes, p.order.known = sorter.Order(a)
-			} else {
-				p.server, err = sel.Select(ctx, a)
-			}
-			return p, err
-		})
-		p.err, p.only = err, only
+		p, err := guard.Serial(ctx, s.selecting, func() (pick, error) { return call(ctx), nil })
+		p.err = cmp.Or(err, p.err)
 		picks <- p
 	}()
 	return picks
 }
 
-// describe gives an attempt copies of what the round has and has tried.
+// describe gives an attempt copies of what the round has and has tried. Once
+// the round is paged, its attempts share one copy of the failures.
 func (r *round) describe(a *selector.Attempt) {
-	if tier := r.offers.first(); tier != nil {
-		a.Candidates = slices.Clone(*tier)
-	}
+	a.Candidates = slices.Clone(a.Candidates)
 	for i := range a.Candidates {
 		a.Candidates[i].Server = a.Candidates[i].Clone()
 	}
-	a.Failed = slices.Clone(r.failed)
-	for i := range a.Failed {
-		a.Failed[i].Server = a.Failed[i].Server.Clone()
+	if !r.paged {
+		r.shown = nil
 	}
+	r.shown = slices.Grow(r.shown, len(r.failed)-len(r.shown))
+	for _, f := range r.failed[len(r.shown):] {
+		r.shown = append(r.shown, discovery.Failure{Server: f.Server.Clone(), Err: f.Err})
+	}
+	a.Failed = slices.Clip(r.shown)
 	for _, server := range r.pending {
 		a.Pending = append(a.Pending, server.Clone())
 	}

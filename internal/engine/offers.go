@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -56,7 +57,7 @@ func (r *round) unspend(key string) bool {
 
 func (r *round) sortOffers() {
 	q, entries := r.search, r.view.Entries
-	r.queue = nil
+	r.queue, r.paged, r.shown = nil, false, nil
 	if q.reason == selector.Rebalance {
 		entries = q.leaving.rivals(r.view.List)
 	}
@@ -80,22 +81,52 @@ func (r *round) withdraw(e catalog.Entry) {
 	for t, tier := range r.offers {
 		for i := range tier {
 			if tier[i].URL == e.URL {
-				r.offers[t] = slices.Delete(tier, i, i+1)
+				copy(tier[1:], tier[:i]) // picks are near the front of a long tier
+				r.offers[t] = tier[1:]
 				return
 			}
 		}
 	}
 }
 
-// decline withdraws the tier that the selector wants none of.
+// turnToPages starts to page a round that has failed often and is far from its
+// end, if its selector has to see each offer. The best priorities come first.
+func (r *round) turnToPages() {
+	_, sorts := r.session.engine.cfg.Selector.(orderer)
+	if r.paged || len(r.errors) < pageAfter || sorts && !r.unordered || r.search.reason == selector.Rebalance {
+		return
+	}
+	r.paged, r.shown = true, nil
+	last := map[bool]int{true: 1}
+	for _, tier := range r.offers {
+		slices.SortStableFunc(tier, func(a, b selector.Candidate) int {
+			return cmp.Or(last[a.Draining]-last[b.Draining], cmp.Compare(a.Priority, b.Priority))
+		})
+	}
+}
+
+// onOffer returns the candidates that the selector is to choose from.
+func (r *round) onOffer() []selector.Candidate {
+	tier := r.offers.first()
+	switch {
+	case tier == nil:
+		return nil
+	case r.paged:
+		return (*tier)[:min(len(*tier), pageSize)]
+	}
+	return *tier
+}
+
+// decline withdraws the offer that the selector wants none of.
 func (r *round) decline() selecting {
-	if tier := r.offers.first(); tier != nil {
-		for i := range *tier {
-			e, _ := r.view.Find((*tier)[i].Key())
+	if offer := r.onOffer(); len(offer) > 0 {
+		for i := range offer {
+			e, _ := r.view.Find(offer[i].Key())
 			r.spent[e.Key] = e
 		}
-		r.causes = append(r.causes, fmt.Errorf("selector declined %d of the servers: %w", len(*tier), selector.ErrExhausted))
-		*tier = nil
+		r.causes = append(r.causes, fmt.Errorf("selector declined %d of the servers: %w", len(offer), selector.ErrExhausted))
+		tier := r.offers.first()
+		*tier = (*tier)[len(offer):]
 	}
 	if r.offers.first() == nil {
 		return exhausted

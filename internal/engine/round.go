@@ -36,9 +36,11 @@ type round struct {
 
 	queue     []selector.Candidate // taken from offers, in the selector's order
 	unordered bool                 // the selector cannot tell its order
+	paged     bool                 // offers is sorted, and shown a page at a time
 
 	pending []discovery.Server
-	failed  []discovery.Failure // the selector's copy of errors
+	failed  []discovery.Failure // those of errors that are still tried
+	shown   []discovery.Failure // the selector's copy of failed
 	errors  []*failover.AttemptError
 	causes  []error
 }
@@ -173,7 +175,7 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 
 func (r *round) record(err *failover.AttemptError) {
 	r.errors = append(r.errors, err)
-	r.failed = append(r.failed, discovery.Failure{Server: err.Server.Clone(), Err: err})
+	r.failed = append(r.failed, discovery.Failure{Server: err.Server, Err: err})
 	if r.search.failed != nil && !errors.Is(err, failover.ErrAbandoned) {
 		r.search.failed(err)
 	}
