@@ -58,8 +58,7 @@ func (l *Link) readGreeting(context.Context) error {
 	case op == wire.Err:
 		return wire.ParseError(arg)
 	}
-	l.info, err = wire.ParseInfo(arg)
-	l.heedLimits(l.info)
+	l.info, err = l.parseInfo(arg)
 	return err
 }
 

@@ -119,7 +119,7 @@ func (s *Stream) onLine(line []byte) (instead []byte, err error) {
 			return []byte{}, nil
 		}
 	case wire.InfoOp:
-		if info, err := wire.ParseInfo(arg); err == nil { // else ignored, as by nats.go
+		if info, err := s.link.parseInfo(arg); err == nil { // else ignored, as by nats.go
 			s.hooks.Info(info)
 		}
 	case wire.Err:

@@ -114,7 +114,7 @@ func (l *Link) awaitAcceptance(pongs int) error {
 }
 
 func (l *Link) updateInfo(arg []byte) error {
-	info, err := wire.ParseInfo(arg)
+	info, err := l.parseInfo(arg)
 	if err != nil {
 		return err
 	}

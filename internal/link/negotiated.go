@@ -17,19 +17,20 @@ func (l *Link) Transport() failover.Transport {
 	return t
 }
 
-// heedLimits keeps what the link sends within the limits in info, which a
-// server lowers once it knows the account. It is safe for concurrent use.
-func (l *Link) heedLimits(info wire.Info) {
-	if l.ws != nil {
+// parseInfo reads an INFO, and keeps what the link sends within its limits,
+// which a server lowers once it knows the account.
+func (l *Link) parseInfo(arg []byte) (wire.Info, error) {
+	info, err := wire.ParseInfo(arg)
+	if err == nil && l.ws != nil {
 		l.ws.LimitChunks(info.MaxPayload)
 	}
+	return info, err
 }
 
 // Gossip returns the addresses in info that are of the link's own kind. It is
-// to be given each authenticated INFO, from any goroutine: it also notes the
-// server's limits, and whether the link's own address is among those announced.
+// to be given each authenticated INFO, from any goroutine: it also notes
+// whether the link's own address is among those announced.
 func (l *Link) Gossip(info wire.Info) []string {
-	l.heedLimits(info)
 	urls := info.ConnectURLs
 	switch {
 	case l.dialer.Leaf && l.addr.WebSocket():
