@@ -63,14 +63,8 @@ func (c *Conn) Move(ctx context.Context) error {
 	if err := c.session.Move(ctx); err != nil {
 		return err
 	}
-	changed := c.StatusChanged(nats.CONNECTED, nats.CLOSED)
-	defer c.RemoveStatusListener(changed)
-	if c.IsReconnecting() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	if err := awaitReconnect(ctx, c.Conn); err != nil {
+		return err
 	}
 	if c.IsClosed() {
 		return nats.ErrConnectionClosed

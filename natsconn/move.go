@@ -121,18 +121,28 @@ func (b *bridge) movable() error {
 	if <-b.opened; b.nc == nil {
 		return nats.ErrConnectionClosed
 	}
-	changed := b.nc.StatusChanged(nats.CONNECTED, nats.CLOSED)
-	defer b.nc.RemoveStatusListener(changed)
-	if b.nc.IsReconnecting() {
-		select {
-		case <-changed:
-		case <-time.After(link.Linger):
-		}
-	}
+	ctx, cancel := context.WithTimeout(context.Background(), link.Linger)
+	defer cancel()
+	_ = awaitReconnect(ctx, b.nc) // the status says more
 	if status := b.nc.Status(); status != nats.CONNECTED {
 		return fmt.Errorf("the connection is %s", status)
 	}
 	return nil
+}
+
+// awaitReconnect waits while nats.go is between connections.
+func awaitReconnect(ctx context.Context, nc *nats.Conn) error {
+	changed := nc.StatusChanged(nats.CONNECTED, nats.CLOSED)
+	defer nc.RemoveStatusListener(changed)
+	if !nc.IsReconnecting() {
+		return nil
+	}
+	select {
+	case <-changed:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // Drain is [nats.Conn.Drain]. It first lets a move that is under way finish,
