@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -53,6 +54,27 @@ func indexOf(view []claim, c claim) int {
 	return slices.IndexFunc(view, func(v claim) bool { return v.host == c.host })
 }
 
+// era is a list that a source had, and when the next one replaced it.
+type era struct {
+	list  []claim
+	ended time.Time
+}
+
+// lastResort returns what remains of a source whose last era has just ended.
+// Only the latest record of a host counts.
+func lastResort(history []era) (remains []claim) {
+	var seen []claim
+	for i, e := range slices.Backward(history) {
+		for _, c := range e.list {
+			if indexOf(seen, c) < 0 && (i == len(history)-1 || !c.draining && time.Since(e.ended) <= window) {
+				remains = append(remains, c)
+			}
+			seen = append(seen, c)
+		}
+	}
+	return remains
+}
+
 func TestMergingFollowsItsRulesAfterAnyHistory(t *testing.T) {
 	const backends, refresher, gossip = 3, 3, 4
 	for seed := range uint64(50) {
@@ -62,8 +84,10 @@ func TestMergingFollowsItsRulesAfterAnyHistory(t *testing.T) {
 				manuals := [backends]manual{newManual(), newManual(), newManual()}
 				w := watch(t, manuals[0], manuals[1], manuals[2])
 				var lists, remains [gossip + 1][]claim
+				var history [gossip + 1][]era
 
-				for step := range 40 {
+				for step := range 80 {
+					time.Sleep(time.Duration(r.IntN(3)) * window / 12)
 					before := w.View()
 					frozen := slices.Clone(before.Entries)
 					from := r.IntN(len(lists))
@@ -78,10 +102,11 @@ func TestMergingFollowsItsRulesAfterAnyHistory(t *testing.T) {
 					default:
 						manuals[from].list(list...)
 					}
+					history[from] = append(history[from], era{lists[from], time.Now()})
 					if len(claims) > 0 {
 						remains[from] = nil
 					} else if len(lists[from]) > 0 {
-						remains[from] = lists[from]
+						remains[from] = lastResort(history[from])
 					}
 					lists[from] = fold(nil, claims, catalog.Listed)
 

@@ -23,7 +23,8 @@ const (
 type backend struct {
 	discovery.Backend
 	source
-	remains List // the last list that had servers, while the list has none
+	left    departures
+	remains List // the last resort, while the list has no servers
 
 	err        error // why it is stale
 	staleSince time.Time
@@ -102,10 +103,11 @@ func (c *Catalog) accept(b *backend, list List, warnings []error) {
 		c.opts.Emit(failover.BackendRecovered{Source: b.name, StaleFor: time.Since(b.staleSince)})
 	}
 	b.waiting, b.err, b.staleSince = false, nil, time.Time{}
+	b.left.note(b.list, list)
 	if len(list.Entries) > 0 {
 		b.remains = List{}
 	} else if len(b.list.Entries) > 0 {
-		b.remains = b.list
+		b.remains = b.left.lastResort(b.list)
 	}
 	c.replace(&b.source, list, warnings)
 }
