@@ -11,15 +11,20 @@
 //
 // Servers are killed, frozen, put into lame duck mode, marked as draining and
 // replaced, certificates rotate, and connections are reset in mid-frame. Many
-// of these strike while a registry is cut off, down or empty. The servers run
-// in the test's process, behind proxies: a kill cuts a server's connections and
-// then shuts it down, and a freeze stops its traffic with clients and leaf
-// nodes, but not its routes.
+// of these strike while a registry is cut off or down, or has emptied, at once
+// or record by record. The servers run in the test's process, behind proxies: a
+// kill cuts a server's connections and then shuts it down, and a freeze stops
+// its traffic with clients and leaf nodes. Routes freeze in a fault of their
+// own, all together, while clients have to leave a draining server.
+//
+// The clients use TCP, TLS and WebSocket, with and without seamless moves and
+// rebalancing. Three find one server in the registries and the rest by gossip.
 //
 // The test checks that:
 //   - while a fault lasts, and after it, every client sends and receives again
-//     within -bound;
-//   - within the same bound, every client learns what the registries list;
+//     within -bound; while routes are frozen, it need only be connected;
+//   - within the same bound, every client learns what the registries list, and
+//     keeps all of it as a last resort when they empty;
 //   - every JetStream message that was acknowledged is in the stream;
 //   - no core message arrives twice, or damaged;
 //   - no server sees another's password, and no impostor sees any;

@@ -2,12 +2,14 @@ package soak
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/testbed"
 )
 
@@ -23,7 +25,7 @@ var serverFaults = []fault{
 	{name: "kill", apply: func(w *world, n *node) {
 		n.kill()
 		w.requireService()
-		n.Restart()
+		w.servers.restart(n)
 	}},
 	{name: "freeze", apply: func(w *world, n *node) {
 		n.eachDoor((*testbed.Proxy).Freeze)
@@ -34,7 +36,7 @@ var serverFaults = []fault{
 		n.LameDuck()
 		n.WaitForShutdown()
 		w.requireService()
-		n.Restart()
+		w.servers.restart(n)
 	}},
 	{name: "reset in mid-frame to the server", apply: func(w *world, n *node) { tear(w, n, true) }},
 	{name: "reset in mid-frame from the server", apply: func(w *world, n *node) { tear(w, n, false) }},
@@ -45,29 +47,41 @@ var serverFaults = []fault{
 		}
 		w.requireService()
 	}},
-	{name: "drain", relists: true, apply: func(w *world, n *node) {
-		n.draining = true
-		w.list()
-		w.requireAll("stays on a draining server", func(c *client) bool {
-			s := c.snapshot()
-			return s.Connected && s.Current.Profile != n.name
-		})
-		n.draining = false
-		w.list()
+	{name: "drain", relists: true, apply: func(w *world, n *node) { drain(w, n)() }},
+	{name: "drain while the routes are frozen", relists: true, apply: func(w *world, n *node) {
+		w.servers.routes.each((*testbed.Proxy).Freeze)
+		end := drain(w, n)
+		w.servers.routes.each((*testbed.Proxy).Thaw)
+		w.requireService()
+		end()
 	}},
 	{name: "replace", relists: true, apply: func(w *world, n *node) {
 		n.kill()
-		n.readdress(w.t)
+		w.servers.readdress(n)
 		w.requireService()
-		n.Restart()
+		w.servers.restart(n)
 		w.list()
 	}},
 	{name: "replace every address", relists: true, apply: func(w *world, _ *node) {
-		for _, n := range w.servers.nodes {
-			n.readdress(w.t)
-		}
+		w.servers.readdress(w.servers.nodes...)
 		w.list()
 	}},
+}
+
+// drain marks n as draining, and waits until all who are told so have left it.
+func drain(w *world, n *node) (end func()) {
+	n.draining = true
+	w.list()
+	lists := w.servers.lists()
+	w.requireAll("stays on a draining server", func(c *client) bool {
+		told := slices.ContainsFunc(lists[c.listing], func(s discovery.Server) bool { return s.Draining })
+		s := c.snapshot()
+		return s.Connected && (!told || s.Current.Profile != n.name)
+	})
+	return func() {
+		n.draining = false
+		w.list()
+	}
 }
 
 func tear(w *world, n *node, fromClient bool) {
@@ -78,21 +92,44 @@ func tear(w *world, n *node, fromClient bool) {
 // outage takes a registry away, and returns what brings it back.
 type outage struct {
 	name  string
-	begin func(r *registries) (end func())
+	begin func(w *world) (end func())
 }
 
 var outages = []outage{
-	{"etcd cut off", func(r *registries) func() { return cutOff(r.etcdDoor) }},
-	{"Consul cut off", func(r *registries) func() { return cutOff(r.consulDoor) }},
-	{"etcd down", func(r *registries) func() {
-		r.etcd.Stop()
-		return r.etcd.Restart
+	{"etcd cut off", func(w *world) func() { return cutOff(w.registries.etcdDoor) }},
+	{"Consul cut off", func(w *world) func() { return cutOff(w.registries.consulDoor) }},
+	{"etcd down", func(w *world) func() {
+		w.registries.etcd.Stop()
+		return w.registries.etcd.Restart
 	}},
-	{"Consul down", func(r *registries) func() {
-		r.consul.Stop()
-		return r.consul.Restart // which comes back empty
+	{"Consul down", func(w *world) func() {
+		w.registries.consul.Stop()
+		return w.registries.consul.Restart // which comes back empty
 	}},
-	{"registries empty", (*registries).empty},
+	{"registries empty", func(w *world) func() {
+		end := w.registries.empty()
+		requireLastResort(w)
+		return end
+	}},
+	{"registries empty record by record", func(w *world) func() {
+		for lists := w.servers.lists(); len(lists) > 0; {
+			for name, list := range lists {
+				lists[name] = w.registries.dropFirst(name, list)
+			}
+			// A client that missed a step would see several records go at once.
+			w.requireAll("has an old list", func(c *client) bool { return c.counts(len(lists[c.listing])) })
+			maps.DeleteFunc(lists, func(_ listing, list []discovery.Server) bool { return len(list) == 0 })
+		}
+		requireLastResort(w)
+		return func() {}
+	}},
+}
+
+// requireLastResort waits until each client has seen its lists turn empty, and
+// still knows every server.
+func requireLastResort(w *world) {
+	lists := w.servers.lists()
+	w.requireAll("has not kept its servers as a last resort", func(c *client) bool { return c.counts(0) && c.knows(lists) })
 }
 
 func cutOff(door *testbed.Proxy) (end func()) {
@@ -130,7 +167,7 @@ func (s step) apply(w *world) {
 		s.fault.apply(w, w.servers.nodes[s.node])
 		return
 	}
-	end := s.outage.begin(w.registries)
+	end := s.outage.begin(w)
 	s.fault.apply(w, w.servers.nodes[s.node])
 	end()
 	w.list()

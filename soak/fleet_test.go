@@ -43,6 +43,7 @@ type client struct {
 	*nats.Conn
 	name      string
 	transport transport
+	listing   listing // what its backends read
 	snapshot  func() failover.Snapshot
 	neighbour *client
 	ledger
@@ -54,13 +55,20 @@ type client struct {
 func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet {
 	f := &fleet{t: t, found: found}
 	t.Cleanup(f.close)
-	for i, over := range []transport{overTCP, overTLS, overWS} {
-		for j, mode := range []string{"ordinary", "seamless", "rebalance", "seamless+rebalance"} {
+	gossipers := []string{"gossip", "gossip+seamless", "equal-gossip+rebalance"}
+	for i, over := range clientTransports {
+		for j, mode := range []string{"ordinary", "seamless", "rebalance", "seamless+rebalance", gossipers[i]} {
 			c, cfg := f.add(mode, over, s)
+			if strings.Contains(mode, "gossip") {
+				c.listing, cfg.Gossip = over.seed(), infogossip.Policy{Rewrite: s.rewrite}
+			}
+			if strings.Contains(mode, "equal") {
+				cfg.Gossip.Mode = infogossip.Equal
+			}
 			cfg.Backends = [][]discovery.Backend{
-				{r.fromEtcd(over)},
-				{r.fromConsul(over)},
-				{r.fromEtcd(over), discovery.Share(r.fromConsul(over))},
+				{r.fromEtcd(c.listing)},
+				{r.fromConsul(c.listing)},
+				{r.fromEtcd(c.listing), discovery.Share(r.fromConsul(c.listing))},
 			}[(i+j)%3]
 			cfg.Seamless = strings.Contains(mode, "seamless")
 			if strings.Contains(mode, "rebalance") {
@@ -74,7 +82,7 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 	}
 
 	c, cfg := f.add("node", overLeaf, s)
-	cfg.Backends = []discovery.Backend{r.fromEtcd(overLeaf), r.fromConsul(overLeaf)}
+	cfg.Backends = []discovery.Backend{r.fromEtcd(c.listing), r.fromConsul(c.listing)}
 	node, err := leaf.Start(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true}, leaf.Remote{Upstream: cfg})
 	require.NoError(t, err)
 	f.closers = append(f.closers, node.Shutdown)
@@ -111,11 +119,11 @@ func (f *fleet) close() {
 
 // add returns a new client, and its configuration but for the backends.
 func (f *fleet) add(mode string, over transport, s *servers) (*client, failover.Config) {
-	c := &client{name: string(over) + "-" + mode, transport: over}
+	c := &client{name: string(over) + "-" + mode, transport: over, listing: over.all()}
 	f.clients = append(f.clients, c)
 	return c, failover.Config{
 		Profiles:   s.profiles(over),
-		Gossip:     infogossip.Policy{Mode: infogossip.Off}, // it would lead around the proxies
+		Gossip:     infogossip.Policy{Mode: infogossip.Off}, // unless rewritten, it leads around the proxies
 		Timeout:    timeout,
 		DeadAfter:  timeout,
 		MoveWindow: 100 * time.Millisecond,
@@ -141,16 +149,24 @@ func (f *fleet) totals() string {
 		f.received.Load(), f.losses.Load(), f.moves.Load(), f.seamless.Load())
 }
 
-// knows reports whether each of the client's backends is up to date with list.
-func (c *client) knows(list []discovery.Server) bool {
-	s := c.snapshot()
-	behind := func(b failover.BackendState) bool { return b.Stale || b.Size != len(list) }
-	unknown := func(want discovery.Server) bool {
-		return !slices.ContainsFunc(s.Candidates, func(got selector.Candidate) bool {
-			return got.Key() == want.Key() && got.Draining == want.Draining
-		})
+// counts reports whether each of the client's backends is fresh and has size servers.
+func (c *client) counts(size int) bool {
+	return !slices.ContainsFunc(c.snapshot().Backends, func(b failover.BackendState) bool { return b.Stale || b.Size != size })
+}
+
+// knows reports whether the client has each node as a candidate, be it from a
+// registry or from gossip, and each record of its own list as it stands.
+func (c *client) knows(lists map[listing][]discovery.Server) bool {
+	candidates := map[string]selector.Candidate{}
+	for _, got := range c.snapshot().Candidates {
+		candidates[got.Key()] = got
 	}
-	return !slices.ContainsFunc(s.Backends, behind) && !slices.ContainsFunc(list, unknown)
+	unknown := func(want discovery.Server) bool {
+		got, ok := candidates[want.Key()]
+		return !ok || got.Draining != want.Draining
+	}
+	nodes := lists[c.transport.all()][:clusterSize]
+	return !slices.ContainsFunc(nodes, unknown) && !slices.ContainsFunc(lists[c.listing], unknown)
 }
 
 func (c *client) noteError(_ *nats.Conn, _ *nats.Subscription, err error) { c.note(err.Error()) }

@@ -36,28 +36,37 @@ func startRegistries(t *testing.T) *registries {
 	return r
 }
 
-func (r *registries) fromEtcd(over transport) discovery.Backend {
-	return etcd.New(r.etcdClient, "/"+string(over), etcd.RereadEvery(time.Second), etcd.RequestTimeout(timeout))
+func (r *registries) fromEtcd(name listing) discovery.Backend {
+	return etcd.New(r.etcdClient, "/"+string(name), etcd.RereadEvery(time.Second), etcd.RequestTimeout(timeout))
 }
 
-func (r *registries) fromConsul(over transport) discovery.Backend {
-	return consul.New(r.consulClient, string(over), consul.RereadEvery(time.Second), consul.RequestTimeout(timeout))
+func (r *registries) fromConsul(name listing) discovery.Backend {
+	return consul.New(r.consulClient, string(name), consul.RereadEvery(time.Second), consul.RequestTimeout(timeout))
 }
 
-// set writes the lists, which never get shorter.
-func (r *registries) set(lists map[transport][]discovery.Server) {
-	for _, over := range transports {
-		for i, s := range lists[over] {
+// set makes both registries hold the lists.
+func (r *registries) set(lists map[listing][]discovery.Server) {
+	for name, list := range lists {
+		for _, s := range list {
 			record, err := discovery.MarshalRecord(s)
 			require.NoError(r.t, err)
-			r.etcd.Put(fmt.Sprintf("/%s/%d", over, i), string(record))
+			r.etcd.Put(etcdKey(name, s), string(record))
 		}
-		r.consul.Set(string(over), lists[over])
+		r.consul.Set(string(name), list)
 	}
 }
 
-// empty makes every list empty at a stroke. Were the records to go one by one,
-// a client's last resort would be only the last of them.
+// etcdKey goes by a node's name, so that its next address replaces the last.
+func etcdKey(name listing, s discovery.Server) string { return fmt.Sprintf("/%s/%s", name, s.Name) }
+
+// dropFirst removes a list's first record, and returns the rest.
+func (r *registries) dropFirst(name listing, list []discovery.Server) []discovery.Server {
+	r.etcd.Delete(etcdKey(name, list[0]))
+	r.consul.Set(string(name), list[1:])
+	return list[1:]
+}
+
+// empty makes every list empty at a stroke.
 func (r *registries) empty() (end func()) {
 	_, err := r.etcd.Client().Delete(r.t.Context(), "/", clientv3.WithPrefix())
 	require.NoError(r.t, err)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,7 +21,7 @@ import (
 
 const clusterSize = 3
 
-// transport is a way into the cluster, and the name of its list in the registries.
+// transport is a way into the cluster.
 type transport string
 
 const (
@@ -29,14 +31,27 @@ const (
 	overLeaf transport = "leaf"
 )
 
-var transports = []transport{overTCP, overTLS, overWS, overLeaf}
+var clientTransports = []transport{overTCP, overTLS, overWS}
+
+// listing is the name of a list in the registries.
+type listing string
+
+// all names the list of every server.
+func (over transport) all() listing { return listing(over) }
+
+// seed names a list of one server, for a client that has the rest from gossip.
+// Each node is the seed of one transport, so any node's fault needs gossip.
+func (over transport) seed() listing { return listing("seed-" + over) }
 
 // servers is a JetStream cluster in which each node has a password of its own.
 type servers struct {
-	t     *testing.T
-	nodes []*node
-	// impostors are listed as TLS servers with a node's profile. One has a
-	// certificate that nobody trusts, and one has no TLS.
+	t      *testing.T
+	nodes  []*node
+	routes routes
+	// doorsMu guards the nodes' doors for rewrite, which the clients call.
+	doorsMu sync.Mutex
+	// impostors are listed as TLS servers with a node's profile, ahead of the
+	// nodes. One has a certificate that nobody trusts, and one has no TLS.
 	impostors []*testbed.Proxy
 
 	tls                       atomic.Pointer[tls.Config]
@@ -58,20 +73,21 @@ func startServers(t *testing.T, found *findings) *servers {
 	rotating := s.tls.Load().Clone()
 	rotating.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.tls.Load(), nil }
 
-	cluster := testbed.StartCluster(t, clusterSize,
-		testbed.JetStream(t), testbed.TLS(rotating), testbed.WebSocket(t, testbed.WebSocketCompression()), testbed.LeafPort(t),
-		func(o *server.Options) {
-			n := &node{name: fmt.Sprint("n", len(s.nodes)+1), password: rand.Text()}
-			s.nodes = append(s.nodes, n)
-			o.CustomClientAuthentication = gate{n.name, n.password, found}
-			o.AllowNonTLS = true
-			// nats-server takes a negative grace period as leave to be this quick.
-			o.LameDuckGracePeriod, o.LameDuckDuration = -300*time.Millisecond, 350*time.Millisecond
-		})
-	for i, srv := range cluster.Servers() {
-		s.nodes[i].Server = srv
-		s.nodes[i].openDoors(t)
+	s.routes = startRoutes(t)
+	for i := range clusterSize {
+		n := &node{name: fmt.Sprint("n", i+1), password: rand.Text()}
+		n.Server = testbed.StartServer(t, testbed.Name(n.name), s.routes.join(i),
+			testbed.JetStream(t), testbed.TLS(rotating), testbed.WebSocket(t, testbed.WebSocketCompression()), testbed.LeafPort(t),
+			func(o *server.Options) {
+				o.CustomClientAuthentication = gate{n.name, n.password, found}
+				o.AllowNonTLS = true
+				// nats-server takes a negative grace period as leave to be this quick.
+				o.LameDuckGracePeriod, o.LameDuckDuration = -300*time.Millisecond, 350*time.Millisecond
+			})
+		n.openDoors(t)
+		s.nodes = append(s.nodes, n)
 	}
+	s.awaitMesh()
 
 	watched := func(o *server.Options) { o.CustomClientAuthentication = gate{"an impostor", rand.Text(), found} }
 	for _, disguise := range []testbed.Option{testbed.TLS(testbed.NewCA(t).ServerConfig()), testbed.Name("plain")} {
@@ -121,11 +137,11 @@ func (s *servers) profiles(over transport) map[string]discovery.Settings {
 }
 
 // lists returns what the registries should hold.
-func (s *servers) lists() map[transport][]discovery.Server {
-	lists := map[transport][]discovery.Server{}
-	for _, n := range s.nodes {
+func (s *servers) lists() map[listing][]discovery.Server {
+	lists := map[listing][]discovery.Server{}
+	for i, n := range s.nodes {
 		hub := n.leaf.URL()
-		if n == s.nodes[0] {
+		if i == 0 {
 			hub = "ws://" + n.ws.HostPort()
 		}
 		for over, url := range map[transport]string{
@@ -134,13 +150,31 @@ func (s *servers) lists() map[transport][]discovery.Server {
 			overWS:   "ws://" + n.ws.HostPort(),
 			overLeaf: hub,
 		} {
-			lists[over] = append(lists[over], discovery.Server{URL: url, Profile: n.name, Draining: n.draining})
+			record := discovery.Server{URL: url, Name: n.name, Profile: n.name, Priority: 1, Draining: n.draining}
+			lists[over.all()] = append(lists[over.all()], record)
+			if over == clientTransports[i] {
+				lists[over.seed()] = []discovery.Server{record}
+			}
 		}
 	}
-	for _, p := range s.impostors {
-		lists[overTLS] = append(lists[overTLS], discovery.Server{URL: "tls://" + p.HostPort(), Profile: s.nodes[0].name})
+	for i, p := range s.impostors {
+		record := discovery.Server{URL: "tls://" + p.HostPort(), Name: fmt.Sprint("impostor", i+1), Profile: s.nodes[0].name}
+		lists[overTLS.all()] = append(lists[overTLS.all()], record)
 	}
 	return lists
+}
+
+// rewrite leads gossip through a node's doors, with that node's own login.
+func (s *servers) rewrite(announced discovery.Server) discovery.Server {
+	s.doorsMu.Lock()
+	defer s.doorsMu.Unlock()
+	scheme, hostPort, _ := strings.Cut(announced.URL, "://")
+	for _, n := range s.nodes {
+		if door, ok := map[string]*testbed.Proxy{n.HostPort(): n.client, n.WebSocketHostPort(): n.ws}[hostPort]; ok {
+			announced.URL, announced.Profile, announced.Priority = scheme+"://"+door.HostPort(), n.name, 1
+		}
+	}
+	return announced
 }
 
 // open returns the number of connections that the fleet has to the servers.
@@ -154,11 +188,20 @@ func (s *servers) open() (count int) {
 	return count
 }
 
-func (s *servers) impostorsDialled() (count int) {
-	for _, p := range s.impostors {
-		count += p.Accepted()
+// restart starts a node again, and waits until it has rejoined the others.
+func (s *servers) restart(n *node) {
+	n.Restart()
+	s.awaitMesh()
+}
+
+// readdress gives nodes new addresses. The old ones refuse connections.
+func (s *servers) readdress(nodes ...*node) {
+	s.doorsMu.Lock()
+	defer s.doorsMu.Unlock()
+	for _, n := range nodes {
+		n.eachDoor((*testbed.Proxy).Close)
+		n.openDoors(s.t)
 	}
-	return count
 }
 
 func (n *node) openDoors(t *testing.T) {
@@ -171,12 +214,6 @@ func (n *node) eachDoor(do func(*testbed.Proxy)) {
 	do(n.client)
 	do(n.ws)
 	do(n.leaf)
-}
-
-// readdress gives the node new addresses. The old ones refuse connections.
-func (n *node) readdress(t *testing.T) {
-	n.eachDoor((*testbed.Proxy).Close)
-	n.openDoors(t)
 }
 
 // kill stops the server without letting it flush anything to its clients.

@@ -89,7 +89,9 @@ func (w *world) run(steps []step) {
 	slack := usage{goroutines: 10, sockets: 2, heap: len(w.fleet.clients) * 128 << 10}
 	requireReturn(w.t, "with the clients open", before, slack, w.servers.open)
 	require.Empty(w.t, w.findings.all())
-	require.Positive(w.t, w.servers.impostorsDialled(), "no client tried an impostor")
+	for _, impostor := range w.servers.impostors {
+		require.Positive(w.t, impostor.Accepted(), "no client tried an impostor")
+	}
 	w.t.Logf("%d faults, slowest recovery %v, %d acknowledged messages, %s",
 		count, w.slowest.Round(time.Millisecond), acked, w.fleet.totals())
 }
@@ -114,7 +116,7 @@ func (w *world) requireService() {
 func (w *world) requireLists() {
 	w.t.Helper()
 	lists := w.servers.lists()
-	w.requireAll("has an old list", func(c *client) bool { return c.knows(lists[c.transport]) })
+	w.requireAll("has an old list", func(c *client) bool { return c.counts(len(lists[c.listing])) && c.knows(lists) })
 }
 
 func (w *world) requireAll(complaint string, ok func(*client) bool) {
