@@ -25,7 +25,6 @@ import (
 	"github.com/natscout/natscout/discovery/source"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/config"
-	"github.com/natscout/natscout/internal/text"
 	"github.com/natscout/natscout/metrics"
 )
 
@@ -60,7 +59,7 @@ func (a *app) newDaemon(cmd *cobra.Command) *daemon {
 	f.StringVarP(&d.file, "config", "c", "", "configuration `file`")
 	f.BoolVar(&d.check, "check", false, "validate the configuration and exit")
 	f.StringVar(&d.httpAddr, "http", "", "serve /healthz and /metrics on `[host:]port`")
-	f.BoolVar(&d.json, "json", false, "log as JSON")
+	f.BoolVar(&d.json, "json", false, "log, or answer --check, as JSON")
 	f.BoolVar(&d.debug, "debug", false, "log more detail")
 	f.DurationVar(&d.grace, "grace", defaultGrace, "longest wait for a shutdown")
 	_ = cmd.MarkFlagFilename("config") // it fails only for an unknown flag
@@ -114,18 +113,6 @@ func (d *daemon) observe(cfg *failover.Config, log *slog.Logger, labels promethe
 	d.registry.MustRegister(collector)
 	cfg.OnEvent, cfg.Logger = collector.Observe, log
 	return collector
-}
-
-// reportValid is the answer to --check.
-func (d *daemon) reportValid(summary string) error {
-	if d.json {
-		return d.printJSON(struct {
-			Valid   bool   `json:"valid"`
-			Summary string `json:"summary"`
-		}{true, summary})
-	}
-	_, err := fmt.Fprintln(d.stdout, "valid:", text.Escape(summary))
-	return err
 }
 
 // serve runs what start returns until ctx ends, and then shuts it down.

@@ -82,6 +82,7 @@ func TestLeafRunsAStockBlock(t *testing.T) {
 	res := d.terminate()
 	assert.Equal(t, exitOK, res.code)
 	assert.Empty(t, res.stdout)
+	assert.NotRegexp(t, `"level":"(WARN|ERROR)"`, res.stderr, "a healthy run warns of nothing")
 	for line := range strings.Lines(res.stderr) {
 		assert.True(t, json.Valid([]byte(line)), line)
 	}
@@ -201,6 +202,29 @@ func TestDaemonsCheckWithoutDialling(t *testing.T) {
 		assert.NotContains(t, res.stderr, "s3cr3t")
 	}
 	assert.Zero(t, peer.Accepted())
+}
+
+func TestCheckAnswersInJSON(t *testing.T) {
+	for name, file := range map[string]string{"leaf": `leaf { remotes [ {url: "127.0.0.1:1"%s} ] }`, "relay": `relay { url: "127.0.0.1:1"%s }`} {
+		check := func(keys string, code int) (got checkResult) {
+			res := run(t, name, "--check", "--json", "-c", writeConf(t, file, keys))
+			assert.Equal(t, code, res.code, res.stderr)
+			assert.NotContains(t, res.stdout, "null")
+			require.NoError(t, json.Unmarshal([]byte(res.stdout), &got))
+			return got
+		}
+		got := check("", exitOK)
+		assert.True(t, got.Valid)
+		assert.Contains(t, got.Summary, "a "+name)
+		assert.Empty(t, got.Errors)
+
+		got = check("\nzone: a\ncolour: b", exitFailure)
+		assert.False(t, got.Valid)
+		require.Len(t, got.Errors, 2)
+		assert.Contains(t, got.Errors[1], `natscout.conf:3: unknown key "colour"`)
+
+		assert.Len(t, check(`, sources: "etdc://a/b"`, exitFailure).Errors, 1)
+	}
 }
 
 func TestDaemonUsage(t *testing.T) {

@@ -15,7 +15,7 @@ const doctorTimeout = 10 * time.Second
 
 func newDoctorCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "doctor [SOURCE...]",
+		Use:   "doctor [flags] [SOURCE...]",
 		Short: "Try every server as a client would, and explain what fails",
 		Long: `Try every listed and gossiped server as a client would. Show how far each
 attempt got and, for a failure, the cause and the likely fix.
@@ -26,14 +26,13 @@ a wrong command line, and 3 if no server accepted the connection.
 ` + sourceHelp,
 		Example: `  natscout doctor nats://n1.example.com
   natscout doctor --creds app.creds --tlsca ca.pem consul://127.0.0.1:8500/nats
+  natscout doctor --leaf --creds edge.creds nats://hub.example.com:7422
   natscout doctor --json | jq '.servers[] | select(.status != "ok")'`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
+	asLeaf := cmd.Flags().Bool("leaf", false, "the servers are hubs: log in as a leaf node")
 	connect := a.addConnectFlags(cmd)
-	getTimeout := a.addTimeout(cmd, "limit for the whole run ($NATS_TIMEOUT)")
-	flag := cmd.Flags().Lookup("timeout")
-	flag.DefValue = doctorTimeout.String()
-	_ = flag.Value.Set(flag.DefValue) // it is a valid duration
+	getTimeout := a.addTimeout(cmd, doctorTimeout, "limit for the whole run")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		timeout, err := getTimeout()
@@ -54,6 +53,7 @@ a wrong command line, and 3 if no server accepted the connection.
 		report, err := doctor.Examine(cmd.Context(), doctor.Options{
 			Config:  failover.Config{Backends: sources.backends(), Defaults: settings},
 			Timeout: timeout,
+			Leaf:    *asLeaf,
 		})
 		stop()
 		switch {

@@ -19,22 +19,28 @@ import (
 func TestDoctorExitCodes(t *testing.T) {
 	up, down := testbed.StartServer(t, testbed.UserPassword("app", "s3cret")), testbed.StartServer(t)
 	down.Stop()
+	ca := testbed.NewCA(t)
+	hub, named := testbed.StartServer(t, testbed.LeafPort(t)), testbed.StartServer(t, testbed.TLS(ca.ServerConfig("n1.example.test")))
 	good := "nats://app:s3cret@" + up.HostPort()
 	for name, tt := range map[string]struct {
 		args []string
 		code int
 		want string
 	}{
-		"all good":      {[]string{good}, exitOK, "Healthy: connected to 1 of 1 server."},
-		"login flags":   {[]string{"--user=app", "--password=s3cret", up.URL()}, exitOK, "tcp ok, info ok, login ok"},
-		"some bad":      {[]string{good, down.URL()}, exitFailure, "Degraded: connected to 1 of 2 servers."},
-		"none":          {[]string{down.URL()}, exitUnreachable, "tcp FAILED"},
-		"refused login": {[]string{"--token=s3cret", up.URL()}, exitUnreachable, "The server refused the login."},
-		"consul down":   {[]string{"consul://" + down.HostPort() + "/nats"}, exitUnreachable, "It cannot be read"},
-		"etcd down":     {[]string{"--timeout=1s", "etcd://" + down.HostPort() + "/nats"}, exitUnreachable, "FAIL  source etcd"},
-		"no source":     {nil, exitUsage, ""},
-		"bad source":    {[]string{"nats://app:s3cret@host:port"}, exitUsage, ""},
-		"bad timeout":   {[]string{"--timeout=0", good}, exitUsage, ""},
+		"all good":          {[]string{good}, exitOK, "Healthy: connected to 1 of 1 server."},
+		"login flags":       {[]string{"--user=app", "--password=s3cret", up.URL()}, exitOK, "tcp ok, info ok, login ok"},
+		"some bad":          {[]string{good, down.URL()}, exitFailure, "Degraded: connected to 1 of 2 servers."},
+		"none":              {[]string{down.URL()}, exitUnreachable, "tcp FAILED"},
+		"refused login":     {[]string{"--token=s3cret", up.URL()}, exitUnreachable, "The server refused the login."},
+		"consul down":       {[]string{"consul://" + down.HostPort() + "/nats"}, exitUnreachable, "It cannot be read"},
+		"etcd down":         {[]string{"--timeout=1s", "etcd://" + down.HostPort() + "/nats"}, exitUnreachable, "FAIL  source etcd"},
+		"hub":               {[]string{"--leaf", hub.LeafURL()}, exitOK, "tcp ok, info ok, login ok"},
+		"hub as a client":   {[]string{hub.LeafURL()}, exitUnreachable, "add --leaf"},
+		"not a hub":         {[]string{"--leaf", good}, exitUnreachable, "This is the port for clients."},
+		"certified by name": {[]string{"--tlsca", ca.File(), "--tlsname=n1.example.test", named.URL()}, exitOK, "tls ok"},
+		"no source":         {nil, exitUsage, ""},
+		"bad source":        {[]string{"nats://app:s3cret@host:port"}, exitUsage, ""},
+		"bad timeout":       {[]string{"--timeout=0", good}, exitUsage, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := run(t, append([]string{"doctor"}, tt.args...)...)
@@ -68,11 +74,11 @@ func TestDoctorJSON(t *testing.T) {
 		"verdict": "unreachable",
 		"sources": [{"name": %[1]q, "status": "ok", "server_count": 1, "findings": []}],
 		"servers": [{
-			"url": %[2]q, "status": "failed", "source": %[1]q, "announced": false, "draining": false,
-			"passed": ["tcp", "info"],
+			"url": %[2]q, "status": "failed", "source": %[1]q, "announced": false, "name": "", "profile": "", "draining": false,
+			"passed_stages": ["tcp", "info"],
 			"failure": {"stage": "login", "error": "nats: Authorization Violation"},
 			"rtt_ms": %[3]v,
-			"info": {"server_id": %[4]q, "server_name": "n1", "version": %[5]q, "jetstream": false, "auth_required": true, "max_payload": 1048576},
+			"info": {"server_id": %[4]q, "server_name": "n1", "version": %[5]q, "cluster": "", "jetstream": false, "auth_required": true, "max_payload": 1048576},
 			"transport": {"tls": false, "websocket": false, "compression": false, "no_masking": false, "proxy": false},
 			"findings": [{"code": "login_required", "severity": "error", "cause": %[6]q, "fix": %[7]q}]
 		}],

@@ -17,9 +17,9 @@ import (
 const defaultTimeout = 5 * time.Second
 
 // addTimeout adds --timeout to cmd. Call the result in RunE: it gives the flag,
-// else NATS_TIMEOUT, else the default, or a usage error.
-func (a *app) addTimeout(cmd *cobra.Command, usage string) func() (time.Duration, error) {
-	flag := cmd.Flags().Duration("timeout", defaultTimeout, usage)
+// else NATS_TIMEOUT, else usual, or a usage error.
+func (a *app) addTimeout(cmd *cobra.Command, usual time.Duration, usage string) func() (time.Duration, error) {
+	flag := cmd.Flags().Duration("timeout", usual, usage+"\n($NATS_TIMEOUT)")
 	return func() (time.Duration, error) {
 		timeout, from := *flag, "--timeout"
 		if env := a.getenv("NATS_TIMEOUT"); env != "" && !cmd.Flags().Changed("timeout") {
@@ -40,15 +40,16 @@ func (a *app) addTimeout(cmd *cobra.Command, usage string) func() (time.Duration
 // environment is read late, so that no secret becomes a default in the help.
 type connectFlags struct {
 	getenv func(string) string
+	given  func(flag string) bool
 
 	user, password, token, creds, nkey string
-	cert, key, ca                      string
+	cert, key, ca, tlsName             string
 	tlsFirst                           bool
 }
 
 // addConnectFlags adds the login and TLS flags to cmd. Call settings in RunE.
 func (a *app) addConnectFlags(cmd *cobra.Command) *connectFlags {
-	c, f := &connectFlags{getenv: a.getenv}, cmd.Flags()
+	c, f := &connectFlags{getenv: a.getenv, given: cmd.Flags().Changed}, cmd.Flags()
 	f.StringVar(&c.user, "user", "", "user `name`, or a token ($NATS_USER)")
 	f.StringVar(&c.password, "password", "", "the user's password ($NATS_PASSWORD)")
 	f.StringVar(&c.token, "token", "", "login token ($NATS_TOKEN)")
@@ -57,6 +58,7 @@ func (a *app) addConnectFlags(cmd *cobra.Command) *connectFlags {
 	f.StringVar(&c.cert, "tlscert", "", "client certificate `file` ($NATS_CERT)")
 	f.StringVar(&c.key, "tlskey", "", "client key `file` ($NATS_KEY)")
 	f.StringVar(&c.ca, "tlsca", "", "`file` of authorities to trust ($NATS_CA)")
+	f.StringVar(&c.tlsName, "tlsname", "", "`name` to verify, in place of the URL's host")
 	f.BoolVar(&c.tlsFirst, "tlsfirst", false, "start TLS before INFO ($NATS_TLSFIRST)")
 	for _, name := range []string{"creds", "nkey", "tlscert", "tlskey", "tlsca"} {
 		_ = cmd.MarkFlagFilename(name) // it fails only for an unknown flag
@@ -71,8 +73,8 @@ func (c *connectFlags) settings() (discovery.Settings, error) {
 	if err != nil {
 		return discovery.Settings{}, err
 	}
-	s := discovery.Settings{Login: login, TLSFirst: c.tlsFirst}
-	if env := c.getenv("NATS_TLSFIRST"); env != "" && !s.TLSFirst {
+	s := discovery.Settings{Login: login, TLSFirst: c.tlsFirst, TLSName: c.tlsName}
+	if env := c.getenv("NATS_TLSFIRST"); env != "" && !c.given("tlsfirst") {
 		if s.TLSFirst, err = strconv.ParseBool(env); err != nil {
 			return discovery.Settings{}, usagef("NATS_TLSFIRST: %q is neither true nor false", env)
 		}

@@ -44,3 +44,14 @@ func TestLoginFromFlagsAndEnvironment(t *testing.T) {
 		})
 	}
 }
+
+func TestTLSFirstFlagWinsOverItsVariable(t *testing.T) {
+	for args, want := range map[string]bool{"": true, "--tlsfirst=false": false} {
+		a, cmd := &app{getenv: func(name string) string { return map[string]string{"NATS_TLSFIRST": "true"}[name] }}, &cobra.Command{}
+		flags := a.addConnectFlags(cmd)
+		require.NoError(t, cmd.ParseFlags([]string{args}))
+		settings, err := flags.settings()
+		require.NoError(t, err)
+		assert.Equal(t, want, settings.TLSFirst, args)
+	}
+}

@@ -49,13 +49,13 @@ SIGHUP reloads the server's own settings. A change of remotes needs a restart.`,
 		defer d.close()
 		c, err := config.LoadLeaf(d.file)
 		if err != nil {
-			return err
+			return d.invalid(err)
 		}
 		for i, r := range c.Remotes {
 			err = errors.Join(err, d.open(&c.Remotes[i].Upstream, r.Sources))
 		}
 		if err != nil {
-			return err
+			return d.invalid(err)
 		}
 		if d.check {
 			return d.checkLeaf(c)
@@ -66,17 +66,14 @@ SIGHUP reloads the server's own settings. A change of remotes needs a restart.`,
 }
 
 func (d *daemon) checkLeaf(c *config.Leaf) error {
-	for _, warning := range c.Warnings {
-		d.warnf("%v", warning)
-	}
 	if err := c.Check(); err != nil {
-		return err
+		return d.invalid(err)
 	}
 	links := make([]string, len(c.Remotes))
 	for i, r := range c.Remotes {
 		links[i] = "account " + cmp.Or(r.LocalAccount, server.DEFAULT_GLOBAL_ACCOUNT) + " to " + backendNames(r.Upstream)
 	}
-	return d.reportValid("a leaf node that links " + strings.Join(links, "; "))
+	return d.reportValid("a leaf node that links "+strings.Join(links, "; "), c.Warnings)
 }
 
 func (d *daemon) startLeaf(c *config.Leaf) (service, error) {

@@ -31,23 +31,10 @@ listed, 2 for wrong usage, and 3 if no source answered.`,
 	asJSON := cmd.Flags().Bool("json", false, "print the servers and the sources as JSON")
 	asURLs := cmd.Flags().Bool("urls", false, "print the URLs on one line, for nats -s")
 	cmd.MarkFlagsMutuallyExclusive("json", "urls")
-	timeout := a.addTimeout(cmd, "how long to wait for the sources")
 
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		timeout, err := timeout()
-		if err != nil {
-			return err
-		}
-		ss, err := a.openSources(args)
-		if err != nil {
-			return err
-		}
-		defer ss.close()
-		ctx, cancel := context.WithCancel(cmd.Context())
-		defer cancel()
-
+	a.runWithLister(cmd, func(ctx context.Context, l lister) error {
 		stop := a.progress("Waiting for the sources")
-		found, err := newLister(ctx, ss, timeout).first(ctx)
+		found, err := l.first(ctx)
 		stop()
 		switch {
 		case err != nil:
@@ -63,7 +50,7 @@ listed, 2 for wrong usage, and 3 if no source answered.`,
 			return err
 		}
 		if !*asJSON {
-			a.printSkipped(found.Sources)
+			a.printWarnings(found.Sources)
 		}
 		if code, err := found.failure(); err != nil {
 			return withCode(code, err)
@@ -72,7 +59,7 @@ listed, 2 for wrong usage, and 3 if no source answered.`,
 			return errors.New("no servers are listed; check the source's name and its permissions")
 		}
 		return nil
-	}
+	})
 	return cmd
 }
 
@@ -126,10 +113,13 @@ func (a *app) printURLs(servers []listedServer) error {
 	return err
 }
 
-func (a *app) printSkipped(sources []listedSource) {
+func (a *app) printWarnings(sources []listedSource) {
 	for _, s := range sources {
 		for _, record := range s.Skipped {
-			a.warnf("%s: %s", s.Name, record)
+			a.warnf("%s: skipped %s", s.Name, record)
+		}
+		for _, warning := range s.Warnings {
+			a.warnf("%s: %s", s.Name, warning)
 		}
 	}
 }

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/spf13/cobra"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
@@ -38,10 +41,11 @@ type listedServer struct {
 }
 
 type listedSource struct {
-	Name    string          `json:"name"`
-	Servers int             `json:"servers"`
-	Skipped []skippedRecord `json:"skipped"`
-	Error   string          `json:"error,omitempty"`
+	Name     string          `json:"name"`
+	Servers  int             `json:"server_count"`
+	Skipped  []skippedRecord `json:"skipped"`
+	Warnings []string        `json:"warnings"` // about the list as a whole
+	Error    string          `json:"error,omitempty"`
 
 	answered      bool // with a list or an error
 	misconfigured bool
@@ -52,12 +56,7 @@ type skippedRecord struct {
 	Reason string `json:"reason"`
 }
 
-func (r skippedRecord) String() string {
-	if r.Place == "" {
-		return r.Reason
-	}
-	return "skipped " + r.Place + ": " + r.Reason
-}
+func (r skippedRecord) String() string { return r.Place + ": " + r.Reason }
 
 // lister follows sources, and merges their lists as a connection does.
 type lister struct {
@@ -65,13 +64,28 @@ type lister struct {
 	timeout time.Duration
 }
 
-// newLister follows the sources until ctx ends.
-func newLister(ctx context.Context, ss sources, timeout time.Duration) lister {
-	return lister{timeout: timeout, catalog: catalog.New(ctx, catalog.Options{
-		Backends: ss.backends(),
-		Patience: timeout,
-		Emit:     func(failover.Event) {},
-	})}
+// runWithLister makes run the work of cmd, and adds --timeout. The lister
+// follows the SOURCE arguments until run returns.
+func (a *app) runWithLister(cmd *cobra.Command, run func(context.Context, lister) error) {
+	getTimeout := a.addTimeout(cmd, defaultTimeout, "how long to wait for the sources")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		timeout, err := getTimeout()
+		if err != nil {
+			return err
+		}
+		ss, err := a.openSources(args)
+		if err != nil {
+			return err
+		}
+		defer ss.close()
+		ctx, cancel := context.WithCancel(cmd.Context())
+		defer cancel()
+		return run(ctx, lister{timeout: timeout, catalog: catalog.New(ctx, catalog.Options{
+			Backends: ss.backends(),
+			Patience: timeout,
+			Emit:     func(failover.Event) {},
+		})})
+	}
 }
 
 // first returns the listing once every source has answered, or the timeout has
@@ -130,7 +144,7 @@ func newListedServer(e catalog.Entry) listedServer {
 }
 
 func newListedSource(b failover.BackendState, timeout time.Duration) listedSource {
-	s := listedSource{Name: b.Name, Servers: b.Size, Skipped: []skippedRecord{}, answered: true}
+	s := listedSource{Name: b.Name, Servers: b.Size, Skipped: []skippedRecord{}, Warnings: []string{}, answered: true}
 	switch {
 	case b.Err != nil:
 		s.Error, s.misconfigured = withoutAddress(b.Err.Error(), b.Name), errors.Is(b.Err, discovery.ErrMisconfigured)
@@ -138,11 +152,11 @@ func newListedSource(b failover.BackendState, timeout time.Duration) listedSourc
 		s.Error, s.answered = fmt.Sprintf("no answer within %s", timeout), false
 	}
 	for _, warning := range b.Warnings {
-		skipped := skippedRecord{Reason: warning.Error()}
 		if record, ok := errors.AsType[*discovery.RecordError](warning); ok {
-			skipped = skippedRecord{Place: record.Place, Reason: record.Err.Error()}
+			s.Skipped = append(s.Skipped, skippedRecord{Place: record.Place, Reason: record.Err.Error()})
+		} else {
+			s.Warnings = append(s.Warnings, warning.Error())
 		}
-		s.Skipped = append(s.Skipped, skipped)
 	}
 	return s
 }
@@ -183,7 +197,11 @@ func (l listing) failure() (code int, err error) {
 func (s listedServer) labelText() string {
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(s.Labels)) {
-		pairs = append(pairs, name+"="+s.Labels[name])
+		value := s.Labels[name]
+		if strings.Contains(value, ",") { // or it would read as two labels
+			value = strconv.Quote(value)
+		}
+		pairs = append(pairs, name+"="+value)
 	}
 	return strings.Join(pairs, ",")
 }

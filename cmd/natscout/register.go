@@ -19,14 +19,13 @@ import (
 
 // registerFlags are the flags of natscout register.
 type registerFlags struct {
-	server  discovery.Server
-	labels  []string
-	id      string
-	ttl     time.Duration
-	check   string
-	monitor string
-	tlsName string
-	connect *connectFlags
+	server   discovery.Server
+	labels   []string
+	id       string
+	ttl      time.Duration
+	checkURL string
+	monitor  string
+	connect  *connectFlags
 }
 
 func newRegisterCommand(a *app) *cobra.Command {
@@ -45,7 +44,7 @@ connected. Its user needs no permissions.
 REGISTRY is etcd://host:2379/prefix or consul://host:8500/service.`,
 		Example: `  natscout register --url nats://10.0.0.1:4222 consul://127.0.0.1:8500/nats
 
-  natscout register --url tls://n1.example.com --check 127.0.0.1:4222 \
+  natscout register --url tls://n1.example.com --check-url 127.0.0.1:4222 \
     --name n1 --zone eu-1a --label rack=7 --creds sidecar.creds \
     etcd://127.0.0.1:2379/nats/servers`,
 	}
@@ -53,7 +52,7 @@ REGISTRY is etcd://host:2379/prefix or consul://host:8500/service.`,
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.StringVar(&r.server.URL, "url", "", "the `URL` at which clients reach the server (required)")
-	f.StringVar(&r.check, "check", "", "the `URL` at which to check it (default --url)")
+	f.StringVar(&r.checkURL, "check-url", "", "the `URL` at which to check it (default --url)")
 	f.StringVar(&r.monitor, "monitor", "", "its monitoring `host:port`, to see lame duck end")
 	f.StringVar(&r.server.Name, "name", "", "the server's name")
 	f.StringVar(&r.server.Zone, "zone", "", "the server's zone")
@@ -64,7 +63,6 @@ REGISTRY is etcd://host:2379/prefix or consul://host:8500/service.`,
 	f.StringVar(&r.id, "id", "", "the record's name (default made from --url)")
 	f.DurationVar(&r.ttl, "ttl", 10*time.Second, "how long the record outlives a crash")
 	r.connect = a.addConnectFlags(cmd)
-	f.StringVar(&r.tlsName, "tlsname", "", "the `name` to verify (default the host of --url)")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {
@@ -169,18 +167,18 @@ func (f registerFlags) target() (link.Target, error) {
 		return link.Target{}, usagef("--monitor must be host:port, such as 127.0.0.1:8222")
 	}
 	from := "--url"
-	if f.check != "" {
-		from = "--check"
+	if f.checkURL != "" {
+		from = "--check-url"
 	}
-	checked, err := address.Parse(cmp.Or(f.check, f.server.URL))
+	checked, err := address.Parse(cmp.Or(f.checkURL, f.server.URL))
 	if err != nil {
-		return link.Target{}, usagef("--check: %w", err)
+		return link.Target{}, usagef("--check-url: %w", err)
 	}
 	advertised, _ := address.Parse(f.server.URL) // registration has checked it
 	if checked.Bare && advertised.Scheme == address.TLS {
 		checked = checked.Secured()
 	}
-	settings.TLSName = cmp.Or(f.tlsName, advertised.Host)
+	settings.TLSName = cmp.Or(settings.TLSName, advertised.Host)
 	settings.Login = cmp.Or(catalog.URLLogin(checked), settings.Login)
 	return link.Target{Server: discovery.Server{URL: checked.String(), Source: from}, Settings: settings}, nil
 }

@@ -51,7 +51,7 @@ func TestRegisterFollowsTheServer(t *testing.T) {
 				o.LameDuckGracePeriod = time.Minute
 			})
 			register := startEnv(t, []string{"NATS_USER=me", "NATS_PASSWORD=hunter2"}, "register", source,
-				"--url", "127.0.0.1:1", "--check", srv.URL(), "--name", "n1", "--zone", "z", "--priority", "2",
+				"--url", "127.0.0.1:1", "--check-url", srv.URL(), "--name", "n1", "--zone", "z", "--priority", "2",
 				"--weight", "3", "--profile", "p", "--label", "rack=7,8", "--id", "first")
 
 			awaitListed(1, false)
@@ -110,7 +110,7 @@ func TestRegisterVerifiesTheAdvertisedName(t *testing.T) {
 	cert, key := ca.IssueFiles()
 	srv := testbed.StartServer(t, testbed.TLSFirst(ca.MutualConfig("n1.test")))
 	args := []string{
-		"register", "etcd://" + etcdbed.Start(t).Endpoint() + "/nats", "--check", srv.HostPort(),
+		"register", "etcd://" + etcdbed.Start(t).Endpoint() + "/nats", "--check-url", srv.HostPort(),
 		"--tlsfirst", "--tlsca", ca.File(), "--tlscert", cert, "--tlskey", key,
 	}
 	awaitStates(t, start(t, append(args, "--url", "tls://n1.test")...), "listed")

@@ -40,7 +40,7 @@ their token or password. Listening beyond loopback needs that token too.
 	f.StringVar(&selector, "selector", "", "`name` of the way to pick a server, one of\n"+strings.Join(config.Selectors, ", "))
 	f.StringVar(&zone, "prefer-zone", "", "try the servers in this `zone` first")
 	connect := a.addConnectFlags(cmd)
-	timeout := a.addTimeout(cmd, "limit for each step of a connect")
+	timeout := a.addTimeout(cmd, config.DefaultTimeout, "limit for each stage of an attempt")
 	var alsoInFile []*pflag.Flag
 	f.VisitAll(func(flag *pflag.Flag) { alsoInFile = append(alsoInFile, flag) })
 	d := a.newDaemon(cmd)
@@ -58,7 +58,6 @@ their token or password. Listening beyond loopback needs that token too.
 		if c.Upstream.Timeout, err = timeout(); err != nil {
 			return err
 		}
-		c.Upstream.AskTimeout = c.Upstream.Timeout
 		c.Token = cmp.Or(c.Token, a.getenv("NATSCOUT_LOCAL_TOKEN"))
 		urls := args
 		if len(args) == 0 {
@@ -81,11 +80,14 @@ their token or password. Listening beyond loopback needs that token too.
 			}
 		}
 		loaded, err := config.LoadRelay(d.file)
-		if err != nil {
-			return err
+		if err == nil {
+			c = loaded.Config
+			err = d.open(&c.Upstream, loaded.Sources)
 		}
-		c = loaded.Config
-		return d.open(&c.Upstream, loaded.Sources)
+		if err != nil {
+			return d.invalid(err)
+		}
+		return nil
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -101,7 +103,7 @@ their token or password. Listening beyond loopback needs that token too.
 			return err
 		}
 		if d.check {
-			return d.reportValid("a relay on " + c.Listen + " to " + backendNames(c.Upstream))
+			return d.reportValid("a relay on "+c.Listen+" to "+backendNames(c.Upstream), nil)
 		}
 		return d.serve(cmd.Context(), func() (service, error) { return d.startRelay(c) })
 	}

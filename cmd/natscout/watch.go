@@ -2,11 +2,8 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,20 +14,23 @@ const (
 	eventAdded     = "added"
 	eventChanged   = "changed"
 	eventRemoved   = "removed"
-	eventSynced    = "synced" // the first list is complete
-	eventSkipped   = "skipped"
+	eventSynced    = "synced"  // the first list is complete
+	eventSkipped   = "skipped" // one record
+	eventWarning   = "warning" // about a list as a whole
 	eventStale     = "stale"
 	eventRecovered = "recovered"
 )
 
 // watchEvent is one line of watch --json: fields may be added, but never changed.
 type watchEvent struct {
-	Time    time.Time      `json:"time"`
-	Event   string         `json:"event"`
-	Server  *listedServer  `json:"server,omitempty"`
-	Source  string         `json:"source,omitempty"`
-	Skipped *skippedRecord `json:"skipped,omitempty"`
-	Error   string         `json:"error,omitempty"`
+	Time     time.Time      `json:"time"`
+	Event    string         `json:"event"`
+	Server   *listedServer  `json:"server,omitempty"`
+	Previous *listedServer  `json:"previous,omitempty"`
+	Source   string         `json:"source,omitempty"`
+	Skipped  *skippedRecord `json:"skipped,omitempty"`
+	Warning  string         `json:"warning,omitempty"`
+	Error    string         `json:"error,omitempty"`
 }
 
 func newWatchCommand(a *app) *cobra.Command {
@@ -47,27 +47,14 @@ If no source answers at the start, the exit code is 3.`,
   natscout watch --json etcd://127.0.0.1:2379/nats/servers | jq -r .event`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object for each event")
-	timeout := a.addTimeout(cmd, "how long to wait for the first list")
 
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		timeout, err := timeout()
-		if err != nil {
-			return err
-		}
-		ss, err := a.openSources(args)
-		if err != nil {
-			return err
-		}
-		defer ss.close()
-		ctx, cancel := context.WithCancel(cmd.Context())
-		defer cancel()
-
+	a.runWithLister(cmd, func(ctx context.Context, l lister) error {
 		report := a.printEvent
 		if *asJSON {
 			report = func(e watchEvent) error { return a.printJSONLine(e) }
 		}
-		return a.watch(ctx, newLister(ctx, ss, timeout), report)
-	}
+		return a.watch(ctx, l, report)
+	})
 	return cmd
 }
 
@@ -119,6 +106,11 @@ func listingChanges(old, next listing) []watchEvent {
 				events = append(events, watchEvent{Event: eventSkipped, Source: s.Name, Skipped: &record})
 			}
 		}
+		for _, warning := range s.Warnings {
+			if !slices.Contains(was.Warnings, warning) {
+				events = append(events, watchEvent{Event: eventWarning, Source: s.Name, Warning: warning})
+			}
+		}
 	}
 
 	unmatched := make(map[string]listedServer, len(old.Servers))
@@ -129,7 +121,7 @@ func listingChanges(old, next listing) []watchEvent {
 		if was, ok := unmatched[s.key]; !ok {
 			events = append(events, watchEvent{Event: eventAdded, Server: &s})
 		} else if !reflect.DeepEqual(was, s) {
-			events = append(events, watchEvent{Event: eventChanged, Server: &s})
+			events = append(events, watchEvent{Event: eventChanged, Server: &s, Previous: &was})
 		}
 		delete(unmatched, s.key)
 	}
@@ -139,50 +131,4 @@ func listingChanges(old, next listing) []watchEvent {
 		}
 	}
 	return events
-}
-
-// printEvent prints a server's event on stdout, and any other on stderr.
-func (a *app) printEvent(e watchEvent) error {
-	w, c, detail := a.stderr, green, ""
-	switch e.Event {
-	case eventAdded:
-		w, detail = a.stdout, e.Server.summary()
-	case eventChanged:
-		w, c, detail = a.stdout, yellow, e.Server.summary()
-	case eventRemoved:
-		w, c, detail = a.stdout, red, e.Server.summary()
-	case eventSynced:
-		c, detail = faint, "waiting for changes"
-	case eventSkipped:
-		c, detail = yellow, e.Source+": "+strings.TrimPrefix(e.Skipped.String(), "skipped ")
-	case eventStale:
-		c, detail = red, e.Source+": "+e.Error
-	case eventRecovered:
-		detail = e.Source
-	}
-	return a.printTimed(w, c, e.Event, detail)
-}
-
-// summary is the URL, and whatever is not a default.
-func (s listedServer) summary() string {
-	words := []string{s.URL}
-	if s.Draining {
-		words = append(words, "draining")
-	}
-	add := func(name, value, usual string) {
-		if value == usual {
-			return
-		}
-		if strings.Contains(value, " ") {
-			value = strconv.Quote(value)
-		}
-		words = append(words, fmt.Sprintf("%s=%s", name, value))
-	}
-	add("name", s.Name, "")
-	add("zone", s.Zone, "")
-	add("priority", strconv.Itoa(s.Priority), "0")
-	add("weight", strconv.Itoa(s.Weight), "1")
-	add("profile", s.Profile, "")
-	add("labels", s.labelText(), "")
-	return strings.Join(words, " ")
 }

@@ -18,8 +18,8 @@ import (
 
 const (
 	leafPort = "7422"
-	// defaultTimeout is that of failover.Config.
-	defaultTimeout = 2 * time.Second
+	// DefaultTimeout is the limit for a stage of an attempt, as in failover.Config.
+	DefaultTimeout = 2 * time.Second
 	// nearestProbeEvery gives the nearest selector its measurements.
 	nearestProbeEvery = 30 * time.Second
 )
@@ -137,7 +137,7 @@ func (d *decoder) upstream(n *node, u *upstream, toHubs bool) (failover.Config, 
 	}
 	cfg.Gossip.Mode = map[string]infogossip.Mode{"equal": infogossip.Equal, "off": infogossip.Off}[u.gossip]
 
-	if cfg.Timeout == 0 && u.patience > defaultTimeout {
+	if cfg.Timeout == 0 && u.patience > DefaultTimeout {
 		cfg.Timeout = u.patience
 	}
 	if cfg.MaxBackoff != 0 && cfg.MinBackoff > cfg.MaxBackoff {

@@ -73,7 +73,7 @@ func (v *visit) diagnoseTLS() Finding {
 		return fault(ClientCertRefused, "The server does not accept this client certificate.",
 			`Use one that is in date, and issued by the authority in the server's "ca_file".`)
 	case certificateAlert(v.err):
-		return fault(ClientCertNeeded, "The server requires a client certificate.", "Give one with --tlscert and --tlskey.")
+		return fault(ClientCertRequired, "The server requires a client certificate.", "Give one with --tlscert and --tlskey.")
 	}
 	return fault(TLSFailed, "The TLS handshake failed.",
 		"The server's log has its side. Check TLS versions and ciphers, and whether it wants a client certificate.")
@@ -85,7 +85,7 @@ func (v *visit) wrongName(wrong x509.HostnameError) Finding {
 		cause = fmt.Sprintf("The certificate is for %s, not for %s.", some(names), wrong.Host)
 	}
 	if v.Gossiped {
-		return fault(CertWrongName, cause, `Add that name to it, or set this server's "client_advertise" to a name that it has.`)
+		return fault(CertWrongName, cause, "Add that name to it, or set this server's "+v.role.advertiseKey()+" to a name that it has.")
 	}
 	return fault(CertWrongName, cause, "List the server under a name in the certificate, or reissue it with this one.")
 }

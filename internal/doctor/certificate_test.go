@@ -29,7 +29,7 @@ func TestTLSFailures(t *testing.T) {
 	}{
 		{CertWrongName, ca.ServerConfig("nats.example.com"), ca.ClientConfig(), "for nats.example.com, not for 127.0.0.1"},
 		{CertUnknownCA, other.ServerConfig(), ca.ClientConfig(), "issued by CN=testbed CA"},
-		{ClientCertNeeded, ca.MutualConfig(), ca.ClientConfig(), "requires a client certificate"},
+		{ClientCertRequired, ca.MutualConfig(), ca.ClientConfig(), "requires a client certificate"},
 		{ClientCertRefused, ca.MutualConfig(), stranger, "does not accept"},
 	} {
 		t.Run(string(tt.want), func(t *testing.T) {

@@ -34,9 +34,7 @@ func (v *visit) diagnose(g gossip) Findings {
 		findings = append(findings, expiring(v.chain())...)
 	}
 	if v.frontDoor {
-		findings = append(findings, finding(Note, GossipIgnored,
-			"It does not announce this address, so it is taken to be behind a reverse proxy. Clients ignore the servers that it announces, and they were not tried.",
-			`Nothing, behind a proxy. Otherwise set "advertise" in the server's "websocket" block.`))
+		findings = append(findings, v.role.gossipIgnored())
 	}
 	if v.unknownProfile {
 		findings = append(findings, v.profileNote())
@@ -86,8 +84,7 @@ func (v *visit) diagnoseReach(g gossip) Finding {
 	refused := errors.Is(v.err, syscall.ECONNREFUSED)
 	switch {
 	case v.Gossiped:
-		return fault(AdvertisedUnreachable, "The cluster advertises this address, and it cannot be reached from here. Clients that fail over to it lose time.",
-			`Set "client_advertise" on that server ("advertise" in its "websocket" block) to an address that clients can reach, or "no_advertise" in the "cluster" blocks.`)
+		return fault(AdvertisedUnreachable, "The cluster advertises this address, and it cannot be reached from here. Clients that fail over to it lose time.", v.role.advertise())
 	case v.err.Stage == failover.StageDNS:
 		return fault(NameUnresolved, "The name "+v.addr.Host+" cannot be resolved from here.", "Check its spelling, its DNS record, and this machine's resolver.")
 	case refused && v.Draining:
@@ -96,7 +93,7 @@ func (v *visit) diagnoseReach(g gossip) Finding {
 		return fault(ConnectionRefused, "It refuses connections, though its cluster still announces it.",
 			`Check for a firewall, and that the server's "listen" address is this one.`)
 	case refused && g.comparable:
-		return fault(LeftCluster, "It refuses connections, and the servers that answered do not announce it. It may be in lame duck mode, or stopped, or never have been at this address.", awaitRestart)
+		return fault(NotAnnounced, "It refuses connections, and the servers that answered do not announce it. It may be in lame duck mode, or stopped, or never have been at this address.", awaitRestart)
 	case refused:
 		return fault(ConnectionRefused, "Nothing listens there: the server is stopped, in lame duck mode, or on another port.",
 			`Check that it is running, and compare its "listen" address with this one.`)
@@ -132,13 +129,13 @@ func (v *visit) diagnoseGreeting() Finding {
 	_, refused := errors.AsType[wire.ServerError](v.err)
 	switch {
 	case errors.Is(v.err, nats.ErrNoInfoReceived):
-		return fault(NotNATS, "Something other than a NATS server answers on this port.", useClientPort)
+		return fault(NotNATS, "Something other than a NATS server answers on this port.", v.role.usePort())
 	case refused:
 		return fault(NoGreeting, "The server sent an error in place of its INFO.", "Look for the reason in its log.")
 	case errors.Is(v.err, io.EOF) || errors.Is(v.err, syscall.ECONNRESET):
 		return fault(NoGreeting, "The port accepts connections, and closes them without an INFO.", "If it is a load balancer, check that it has a healthy server behind it.")
 	}
-	return fault(NoGreeting, "The port accepts connections, and sends no valid INFO.", "Check that it is the client port, and that the server is not frozen or overloaded.")
+	return fault(NoGreeting, "The port accepts connections, and sends no valid INFO.", "Check that it is the "+v.role.port()+", and that the server is not frozen or overloaded.")
 }
 
 func (v *visit) diagnoseLogin() Finding {

@@ -31,11 +31,14 @@ type Options struct {
 	Config failover.Config
 	// Timeout bounds the whole examination. The default is 10s.
 	Timeout time.Duration
+	// Leaf says that the servers are hubs, to be tried as a leaf node would.
+	Leaf bool
 }
 
 // exam is one examination. It does not change once it has begun.
 type exam struct {
 	cfg    failover.Config
+	role   role
 	dialer link.Dialer
 }
 
@@ -46,9 +49,10 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 	timeout := cmp.Or(opts.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	e := &exam{cfg: opts.Config, dialer: link.Dialer{
+	e := &exam{cfg: opts.Config, role: role{leaf: opts.Leaf}, dialer: link.Dialer{
 		Timeout: cmp.Or(opts.Config.Timeout, timeout/stagesPerTimeout),
 		Stagger: addressStagger,
+		Leaf:    opts.Leaf,
 	}}
 
 	listed, sources, err := askSources(ctx, e.cfg.Backends, cmp.Or(e.cfg.AskTimeout, timeout/2))
@@ -75,7 +79,7 @@ func (e *exam) visitAll(ctx context.Context, listed []catalog.Entry) []*visit {
 	add := func(entry catalog.Entry) {
 		if !known[entry.Key] {
 			known[entry.Key] = true
-			visits = append(visits, &visit{Entry: entry})
+			visits = append(visits, &visit{Entry: entry, role: e.role})
 		}
 	}
 	for _, entry := range listed {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -172,7 +173,7 @@ func TestLameDuck(t *testing.T) {
 		r = examine(t, from(static.New(peer.URL(), duck.URL())))
 		return !r.Servers[1].Announced
 	})
-	requireFault(t, r.Servers[1], LeftCluster)
+	requireFault(t, r.Servers[1], NotAnnounced)
 
 	r = examine(t, from(static.Servers(discovery.Server{URL: duck.URL(), Draining: true})))
 	requireFault(t, r.Servers[0], LameDuck)
@@ -203,8 +204,9 @@ func TestConsul(t *testing.T) {
 
 	r := examine(t, from(consul.New(agent.NewClient(agent.Addr(), ""), "nats")))
 	assert.Equal(t, Unreachable, r.Verdict)
-	require.Equal(t, SourceEmpty, r.Sources[0].Findings[0].Code)
-	assert.Contains(t, r.Sources[0].Findings[0].Fix, "node:read")
+	require.Equal(t, []Code{SourceEmpty, SourceWarning}, codes(r.Sources[0].Findings))
+	assert.Contains(t, r.Sources[0].Findings[0].Fix, "CONSUL_HTTP_TOKEN")
+	assert.Equal(t, 1, strings.Count(fmt.Sprint(r.Sources[0].Findings), "node:read"), "the advice is given once")
 
 	agent.Stop()
 	r = examine(t, from(consul.New(agent.Client(), "nats"), static.New(s.URL())))

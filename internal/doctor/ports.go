@@ -16,23 +16,23 @@ import (
 	"github.com/natscout/natscout/internal/wire"
 )
 
-const useClientPort = `Use the client port: "port" in the server's configuration, 4222 by default.`
-
-// serverPort recognises the INFO of a port that is meant for other servers.
-func serverPort(info wire.Info) *Finding {
+// wrongPort recognises the INFO of a port that is not meant for the role.
+func (r role) wrongPort(info wire.Info) *Finding {
 	var marks struct {
 		Gateway string `json:"gateway"`
 		Route   bool   `json:"lnoc"`
 		Leaf    bool   `json:"info_on_connect"`
 	}
 	_ = json.Unmarshal(info.JSON, &marks) // a mark of another type is no mark
-	switch {
+	switch forLeaves := marks.Leaf || len(info.LeafURLs) > 0; {
 	case marks.Gateway != "":
-		return new(fault(GatewayPort, "This is the gateway port, where other clusters connect.", useClientPort))
+		return new(fault(GatewayPort, "This is the gateway port, where other clusters connect.", r.usePort()))
 	case marks.Route:
-		return new(fault(RoutePort, "This is the route port, where the servers of a cluster connect.", useClientPort))
-	case marks.Leaf || len(info.LeafURLs) > 0:
-		return new(fault(LeafPort, "This is the port for leaf nodes.", useClientPort))
+		return new(fault(RoutePort, "This is the route port, where the servers of a cluster connect.", r.usePort()))
+	case forLeaves && !r.leaf:
+		return new(fault(LeafPort, "This is the port for leaf nodes.", r.usePort()+" To check a hub, add --leaf."))
+	case !forLeaves && r.leaf:
+		return new(fault(ClientPort, "This is the port for clients.", r.usePort()))
 	}
 	return nil
 }
@@ -105,7 +105,7 @@ func (e *exam) knock(ctx context.Context, v *visit, d dialect, path string) (*li
 		target.Settings.TLS = &tls.Config{InsecureSkipVerify: true}
 	}
 	dialer := e.dialer
-	dialer.NoTLS = !d.tls
+	dialer.NoTLS, dialer.Leaf = !d.tls, false // a leaf node would add to the path
 	return dialer.Dial(ctx, target)
 }
 
@@ -128,7 +128,8 @@ func (e *exam) probe(ctx context.Context, v *visit, d dialect) answer {
 	if err == nil {
 		defer l.Close()
 		info, _ := l.Info()
-		if a.finding, a.certain = serverPort(info), true; a.finding == nil && !asTried {
+		knocked := role{leaf: v.role.leaf && !d.http} // a WebSocket port takes a knock for a client's
+		if a.finding, a.certain = knocked.wrongPort(info), true; a.finding == nil && !asTried {
 			a.finding = new(v.wrongDialect(d))
 		}
 		return a
@@ -138,13 +139,13 @@ func (e *exam) probe(ctx context.Context, v *visit, d dialect) answer {
 	switch isHTTP = isHTTP && err.Stage == failover.StageUpgrade; {
 	case isHTTP && status.Code == http.StatusOK && !e.servesAnyPath(ctx, v, d):
 		a.certain = true
-		a.finding = new(fault(MonitoringPort, "This port serves /varz over HTTP, as the monitoring port does.", useClientPort))
+		a.finding = new(fault(MonitoringPort, "This port serves /varz over HTTP, as the monitoring port does.", v.role.usePort()))
 	case isHTTP && !v.addr.WebSocket():
 		a.finding = new(fault(HTTPPort, fmt.Sprintf("This port speaks HTTP (status %d), not NATS.", status.Code),
-			"Use the client port. If this is a reverse proxy for WebSocket, use a ws:// or wss:// URL with its path."))
+			"Use the "+v.role.port()+". If this is a reverse proxy for WebSocket, use a ws:// or wss:// URL with its path."))
 	case d == dialect{tls: true} && !v.tlsFirst() && !v.addr.WebSocket() && certificateAlert(err):
-		a.finding = new(fault(TLSFirst, "This port expects TLS before INFO, and a client certificate.",
-			"Add --tlsfirst, --tlscert and --tlskey. A route, gateway or wss port with mutual TLS looks the same: check that it is the client port."))
+		a.finding = new(fault(TLSFirstRequired, "This port expects TLS before INFO, and a client certificate.",
+			"Add --tlsfirst, --tlscert and --tlskey. A route, gateway or wss port with mutual TLS looks the same: check that it is the "+v.role.port()+"."))
 	}
 	return a
 }
@@ -160,12 +161,16 @@ func (v *visit) wrongDialect(d dialect) Finding {
 	case d.http:
 		return fault(WebSocketPort, "This is a WebSocket port.", "Use "+at(address.WS)+".")
 	case v.addr.WebSocket():
-		return fault(ClientPort, "This is the plain client port, not the WebSocket port.",
+		code := ClientPort
+		if v.role.leaf {
+			code = LeafPort
+		}
+		return fault(code, "This is the plain "+v.role.port()+", not the WebSocket port.",
 			"Use "+at(address.NATS)+`, or the port in the server's "websocket" block.`)
 	case d.tls:
-		return fault(TLSFirst, "The server expects TLS before INFO: it greeted when tried that way.",
+		return fault(TLSFirstRequired, "The server expects TLS before INFO: it greeted when tried that way.",
 			"Add --tlsfirst. Go programs set TLSFirst in their Settings, or nats.TLSHandshakeFirst.")
 	}
-	return fault(NotTLSFirst, "The server sends INFO before any TLS.",
+	return fault(TLSFirstNotOffered, "The server sends INFO before any TLS.",
 		`Leave out --tlsfirst, or set "handshake_first" in the server's "tls" block.`)
 }

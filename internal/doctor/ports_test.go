@@ -41,7 +41,7 @@ func TestWrongPort(t *testing.T) {
 		{name: "monitoring as ws", scheme: "ws", hostPort: plain.MonitorAddr().String(), want: MonitoringPort},
 		{name: "monitoring with TLS", scheme: "nats", hostPort: secure.MonitorAddr().String(), want: MonitoringPort},
 		{name: "route", scheme: "nats", hostPort: plain.ClusterAddr().String(), want: RoutePort},
-		{name: "route with mutual TLS", scheme: "nats", hostPort: routed.ClusterAddr().String(), want: TLSFirst},
+		{name: "route with mutual TLS", scheme: "nats", hostPort: routed.ClusterAddr().String(), want: TLSFirstRequired},
 		{name: "web server as ws", scheme: "ws", hostPort: web.Listener.Addr().String(), want: UpgradeFailed},
 		{name: "gateway", scheme: "nats", hostPort: gateway.GatewayAddr().String(), want: GatewayPort},
 		{name: "leaf", scheme: "nats", hostPort: plain.LeafHostPort(), want: LeafPort},
@@ -51,9 +51,9 @@ func TestWrongPort(t *testing.T) {
 		{name: "wss as ws", scheme: "ws", hostPort: secure.WebSocketHostPort(), want: WebSocketPort},
 		{name: "wss as nats", scheme: "nats", hostPort: secure.WebSocketHostPort(), want: WebSocketPort},
 		{name: "client as ws", scheme: "ws", hostPort: plain.HostPort(), want: ClientPort},
-		{name: "TLS first", scheme: "nats", hostPort: secure.HostPort(), want: TLSFirst},
-		{name: "mutual TLS first", scheme: "tls", hostPort: mutual.HostPort(), want: TLSFirst},
-		{name: "not TLS first", scheme: "nats", hostPort: plain.HostPort(), first: true, want: NotTLSFirst},
+		{name: "TLS first", scheme: "nats", hostPort: secure.HostPort(), want: TLSFirstRequired},
+		{name: "mutual TLS first", scheme: "tls", hostPort: mutual.HostPort(), want: TLSFirstRequired},
+		{name: "not TLS first", scheme: "nats", hostPort: plain.HostPort(), first: true, want: TLSFirstNotOffered},
 		{name: "web server", scheme: "nats", hostPort: web.Listener.Addr().String(), want: HTTPPort},
 		{name: "other protocol", scheme: "nats", hostPort: ssh.HostPort(), want: NotNATS},
 		{name: "silence", scheme: "nats", hostPort: testbed.StartSilent(t).HostPort(), want: NoGreeting},
@@ -84,7 +84,7 @@ func TestTLSFirstIsConfirmedWithoutALogin(t *testing.T) {
 	s := testbed.StartServer(t, testbed.TLSFirst(ca.ServerConfig()), func(o *server.Options) { o.CustomClientAuthentication = auth })
 	settings := discovery.Settings{TLS: ca.ClientConfig(), Login: &discovery.Login{Token: "s3cret"}}
 
-	requireFault(t, examineOne(t, s.URL(), settings), TLSFirst)
+	requireFault(t, examineOne(t, s.URL(), settings), TLSFirstRequired)
 	assert.Empty(t, auth.calls)
 
 	settings.TLSFirst = true

@@ -57,12 +57,12 @@ type Server struct {
 	// Announced says that a server which accepted the login gossips this address.
 	Announced bool `json:"announced"`
 	// Name, Profile and Draining are from its record.
-	Name     string `json:"name,omitempty"`
-	Profile  string `json:"profile,omitempty"`
+	Name     string `json:"name"`
+	Profile  string `json:"profile"`
 	Draining bool   `json:"draining"`
 
 	// Passed holds the stages that succeeded, in their order.
-	Passed  []failover.Stage `json:"passed"`
+	Passed  []failover.Stage `json:"passed_stages"`
 	Failure *Failure         `json:"failure,omitempty"`
 
 	// RTT, Info and Transport are known once the server has greeted.
@@ -90,7 +90,7 @@ type Info struct {
 	ID           string `json:"server_id"`
 	Name         string `json:"server_name"`
 	Version      string `json:"version"`
-	Cluster      string `json:"cluster,omitempty"`
+	Cluster      string `json:"cluster"`
 	JetStream    bool   `json:"jetstream"`
 	AuthRequired bool   `json:"auth_required"`
 	MaxPayload   int64  `json:"max_payload"`

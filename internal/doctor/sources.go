@@ -64,12 +64,12 @@ func diagnoseSource(b failover.BackendState, patience time.Duration) Findings {
 	return findings
 }
 
-// emptyFix goes by the kind of backend, with which its name begins.
+// emptyFix goes by the kind of backend, with which its name begins. What a
+// token needs is left to the backend, which warns if ACLs may be the cause.
 func emptyFix(name string) string {
 	switch {
 	case strings.HasPrefix(name, "consul"):
-		return "Check the service name, tags and health checks. Consul also answers with an empty list " +
-			"when CONSUL_HTTP_TOKEN is missing, or lacks service:read or node:read."
+		return "Check the service name, tags and health checks, and CONSUL_HTTP_TOKEN."
 	case strings.HasPrefix(name, "etcd"):
 		return "Check the prefix, and that whatever registers the servers is running."
 	}

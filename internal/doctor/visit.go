@@ -14,15 +14,12 @@ import (
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/text"
-	"github.com/natscout/natscout/internal/wire"
 )
-
-// hello is the doctor's CONNECT. Its name shows in the server's log.
-var hello = wire.Client{Name: "natscout doctor"}
 
 // visit holds the facts of the attempt on one server.
 type visit struct {
 	catalog.Entry
+	role           role
 	addr           address.Address
 	settings       discovery.Settings
 	unknownProfile bool
@@ -72,10 +69,10 @@ func (e *exam) connect(ctx context.Context, v *visit) *failover.AttemptError {
 	defer l.Close()
 	v.link = l
 	info, _ := l.Info()
-	if v.mismatch = serverPort(info); v.mismatch != nil {
-		return &failover.AttemptError{Server: v.Server, Stage: failover.StageInfo, Err: errors.New("not a client port, so no login was sent")}
+	if v.mismatch = v.role.wrongPort(info); v.mismatch != nil {
+		return &failover.AttemptError{Server: v.Server, Stage: failover.StageInfo, Err: errors.New("not a " + v.role.port() + ", so no login was sent")}
 	}
-	return l.Login(ctx, hello)
+	return l.Login(ctx, v.role.hello())
 }
 
 // hasCertificate reports whether v's settings hold a client certificate.

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/natscout/natscout/internal/text"
+)
+
+// checkResult is the output of --check --json: fields may be added, but never
+// changed.
+type checkResult struct {
+	Valid    bool     `json:"valid"`
+	Summary  string   `json:"summary"`
+	Errors   []string `json:"errors"`
+	Warnings []string `json:"warnings"`
+}
+
+// reportValid is the answer to --check for a configuration without errors.
+func (d *daemon) reportValid(summary string, warnings []error) error {
+	result := checkResult{Valid: true, Summary: summary, Errors: []string{}, Warnings: []string{}}
+	for _, warning := range warnings {
+		result.Warnings = append(result.Warnings, warning.Error())
+	}
+	if d.json {
+		return d.printJSON(result)
+	}
+	for _, warning := range result.Warnings {
+		d.warnf("%s", warning)
+	}
+	_, err := fmt.Fprintln(d.stdout, "valid:", text.Escape(summary))
+	return err
+}
+
+// invalid returns the error of a configuration file, which has one fault to a
+// line. For --check --json it also prints them as the answer.
+func (d *daemon) invalid(faults error) error {
+	if d.check && d.json {
+		if err := d.printJSON(checkResult{Errors: strings.Split(faults.Error(), "\n"), Warnings: []string{}}); err != nil {
+			return err
+		}
+	}
+	return faults
+}

@@ -1,0 +1,80 @@
+package doctor
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/wire"
+)
+
+// role is what the doctor connects as: a client, or a leaf node.
+type role struct{ leaf bool }
+
+// hello returns the doctor's CONNECT. Its name shows in the server's log.
+func (r role) hello() link.Hello {
+	if r.leaf {
+		return leafHello{}
+	}
+	return wire.Client{Name: "natscout doctor"}
+}
+
+// port names the port that the role needs.
+func (r role) port() string {
+	if r.leaf {
+		return "leaf node port"
+	}
+	return "client port"
+}
+
+// usePort is the fix for a port of another kind.
+func (r role) usePort() string {
+	if r.leaf {
+		return `Use the leaf node port: "port" in the hub's "leafnodes" block, usually 7422.`
+	}
+	return `Use the client port: "port" in the server's configuration, 4222 by default.`
+}
+
+// advertise is the fix for an announced address that cannot be reached.
+func (r role) advertise() string {
+	if r.leaf {
+		return `Set "advertise" in that hub's "leafnodes" or "websocket" block to an address that leaf nodes can reach, or "no_advertise" in the "leafnodes" blocks.`
+	}
+	return `Set "client_advertise" on that server ("advertise" in its "websocket" block) to an address that clients can reach, or "no_advertise" in the "cluster" blocks.`
+}
+
+// advertiseKey names the key that sets the address which a server announces.
+func (r role) advertiseKey() string {
+	if r.leaf {
+		return `"advertise" in "leafnodes"`
+	}
+	return `"client_advertise"`
+}
+
+// gossipIgnored explains a WebSocket whose server does not announce its address.
+func (r role) gossipIgnored() Finding {
+	if r.leaf {
+		return finding(Note, GossipIgnored,
+			"It does not announce this address. Leaf nodes ignore the hubs that it announces, and they were not tried.", "List every hub in a source.")
+	}
+	return finding(Note, GossipIgnored,
+		"It does not announce this address, so it is taken to be behind a reverse proxy. Clients ignore the servers that it announces, and they were not tried.",
+		`Nothing, behind a proxy. Otherwise set "advertise" in the server's "websocket" block.`)
+}
+
+// leafHello is the CONNECT of a leaf node that has no interest in any subject.
+type leafHello struct{}
+
+// Connect implements [link.Hello]. Each login has a name of its own, because a
+// hub drops the link that it has from a server of the same name.
+func (leafHello) Connect(_ wire.Info, _ bool, creds wire.Credentials) ([]byte, error) {
+	arg, err := json.Marshal(struct {
+		wire.Credentials
+		Name    string `json:"name"`
+		Version string `json:"version"` // for the hub's min_version
+	}{creds, "natscout-doctor-" + rand.Text(), server.VERSION})
+	return fmt.Appendf(nil, "CONNECT %s\r\n", arg), err
+}
