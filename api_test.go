@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -76,6 +77,9 @@ func describeExport(object types.Object) []string {
 	name := object.Name()
 	switch object := object.(type) {
 	case *types.Const:
+		if strings.HasPrefix(name, "Max") { // a limit may be raised
+			return []string{fmt.Sprintf("const %s %s", name, spell(object.Type()))}
+		}
 		return []string{fmt.Sprintf("const %s %s = %s", name, spell(object.Type()), object.Val().ExactString())}
 	case *types.Var:
 		return []string{fmt.Sprintf("var %s %s", name, spell(object.Type()))}
@@ -101,9 +105,11 @@ func describeExport(object types.Object) []string {
 		for m := range underlying.Methods() {
 			if m.Exported() {
 				methods = append(methods, m.Name()+strings.TrimPrefix(spell(m.Type()), "func"))
+			} else {
+				methods = append(methods, "unexported")
 			}
 		}
-		facts = append(facts, fmt.Sprintf("type %s interface{%s}", name, strings.Join(methods, "; ")))
+		facts = append(facts, fmt.Sprintf("type %s interface{%s}", name, strings.Join(slices.Compact(methods), "; ")))
 	default:
 		facts = append(facts, "type "+name+" "+spell(underlying))
 	}
@@ -115,7 +121,8 @@ func describeExport(object types.Object) []string {
 	return facts
 }
 
-// spell writes a type without the names of parameters, which may change.
+// spell writes a type without the names of parameters and of private types,
+// which may change.
 func spell(t types.Type) string {
 	if sig, ok := t.(*types.Signature); ok {
 		unnamed := func(vars *types.Tuple) *types.Tuple {
@@ -127,5 +134,7 @@ func spell(t types.Type) string {
 		}
 		t = types.NewSignatureType(nil, nil, nil, unnamed(sig.Params()), unnamed(sig.Results()), sig.Variadic())
 	}
-	return types.TypeString(t, (*types.Package).Name)
+	return privateType.ReplaceAllString(types.TypeString(t, (*types.Package).Name), "._")
 }
+
+var privateType = regexp.MustCompile(`\b\.[a-z]\w*`)

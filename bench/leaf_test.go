@@ -32,8 +32,9 @@ func leafScenarios() []scenario {
 // startLeaf starts a leaf node that tries hubs in order.
 func (c contender) startLeaf(t *testing.T, hubs ...string) (clientURL string, stop func()) {
 	if c.kind == kindNatscout {
-		node, err := leaf.Start(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true}, leaf.Remote{
-			Upstream: failover.Config{Backends: []discovery.Backend{static.New(hubs...)}, Selector: selector.Ordered()},
+		node, err := leaf.Start(t.Context(), leaf.Config{
+			Options: &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true},
+			Remotes: []leaf.Remote{{Upstream: failover.Config{Backends: []discovery.Backend{static.New(hubs...)}, Selector: selector.Ordered()}}},
 		})
 		require.NoError(t, err)
 		t.Cleanup(node.Shutdown)

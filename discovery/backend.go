@@ -16,8 +16,9 @@ import (
 // ask for a fresh list it cancels Watch and calls it anew. One connection runs
 // one Watch at a time, but several connections may watch one Backend at once.
 //
-// A Backend that is a [fmt.Stringer] goes by that name in events and in
-// [Server.Source].
+// A Backend that is a [fmt.Stringer] goes by that name in events, logs, metrics
+// and [Server.Source], so it must hold no secret. Others are "backend 1" and so
+// on. The names "gossip", "refresher" and "selector" are taken.
 type Backend interface {
 	// Watch calls update with the whole list, once as soon as it is known and
 	// again whenever it may have changed, until ctx ends or it can no longer

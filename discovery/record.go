@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/text"
@@ -84,10 +85,10 @@ func etcdEndpoint(data []byte) (string, error) {
 }
 
 // MarshalRecord returns the JSON record that [ParseRecord] reads back as s,
-// without its Source. It refuses what ParseRecord would, and a server with
-// Settings, which a record cannot hold.
+// without its Source and LastAddrs. It refuses what ParseRecord would, and a
+// server with Settings, which a record cannot hold.
 func MarshalRecord(s Server) ([]byte, error) {
-	if !s.Settings.IsZero() {
+	if !reflect.ValueOf(s.Settings).IsZero() {
 		return nil, fmt.Errorf("record for %s cannot hold Settings or credentials: name a profile instead", s.Key())
 	}
 	r := record{

@@ -31,7 +31,8 @@ type RefreshRequest struct {
 // Failure is one failed attempt.
 type Failure struct {
 	Server Server
-	Err    error
+	// Err is a *failover.AttemptError, which has the stage and the cause.
+	Err error
 }
 
 // RefresherFunc adapts a function to [Refresher].

@@ -12,10 +12,11 @@ type Registration struct {
 	// Server is what to list. It is refused if it has credentials or Settings.
 	Server Server
 	// ID names the record in the registry. The default is made from the
-	// server's Key.
+	// server's Key. It may have no space and none of / ? # %.
 	ID string
 	// TTL is how long the record outlives a process that dies. It is renewed,
-	// and restored if it has gone, three times as often. The default is 10s.
+	// and restored if it has gone, three times as often. The default is 10s,
+	// and the least 1s.
 	TTL time.Duration
 
 	// Check, if set, ties the record to the server's health. The server is

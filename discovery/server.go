@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"slices"
 
 	"github.com/natscout/natscout/internal/address"
@@ -38,8 +39,12 @@ type Server struct {
 	// Labels are free-form facts for selectors.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Source says what listed the server. If a backend leaves it empty, it
-	// becomes that backend's name.
+	// becomes that backend's name. The other sources are "gossip", "refresher"
+	// and "selector".
 	Source string `json:"source,omitempty"`
+	// LastAddrs are dialled if the host name cannot be looked up. A backend
+	// that knows a server's addresses sets them, to ride out a DNS outage.
+	LastAddrs []netip.Addr `json:"-"`
 	// Settings override the profile or the defaults. Only code can set them.
 	Settings Settings `json:"-"`
 }
@@ -51,7 +56,7 @@ func (s Server) Key() string { return address.Key(s.URL) }
 // Clone returns a copy of s that shares only callbacks, the resolver and TLS
 // configurations with it, which must not change once in use.
 func (s Server) Clone() Server {
-	s.Labels, s.Settings.LastAddrs = maps.Clone(s.Labels), slices.Clone(s.Settings.LastAddrs)
+	s.Labels, s.LastAddrs = maps.Clone(s.Labels), slices.Clone(s.LastAddrs)
 	if s.Settings.Login != nil {
 		s.Settings.Login = new(*s.Settings.Login)
 	}

@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/netip"
 	"os"
-	"reflect"
 	"strings"
 )
 
@@ -43,16 +41,10 @@ type Settings struct {
 	WebSocket *WebSocket
 	// Proxy is an HTTP proxy to go through. &Proxy{} means none.
 	Proxy *Proxy
-	// Resolver looks up the server's host name, in place of the system's.
+	// Resolver looks up the server's host name, in place of the system's. It
+	// belongs to no group: a server without one has its base's.
 	Resolver *net.Resolver `json:"-"`
-	// LastAddrs are dialled if the host name cannot be looked up. A backend
-	// that knows a server's addresses sets them, to ride out a DNS outage.
-	// Only a Server's own count: they are not inherited.
-	LastAddrs []netip.Addr `json:"-"`
 }
-
-// IsZero reports whether nothing is set.
-func (s Settings) IsZero() bool { return reflect.ValueOf(s).IsZero() }
 
 // String says what s asks for. It shows no key, credential or header.
 func (s Settings) String() string {

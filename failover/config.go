@@ -18,7 +18,8 @@ import (
 
 // Config says where servers come from and how to reach them. The zero value
 // of every field is its default. It needs at least one of Backends, Selector
-// and Refresher.
+// and Refresher. A relay or leaf node refuses GiveUpAfter, Seamless and
+// Rebalance.
 type Config struct {
 	// Backends list the servers. Where two list the same server, the earlier
 	// one's record wins.
@@ -37,7 +38,8 @@ type Config struct {
 	// fails its attempt.
 	Profiles map[string]discovery.Settings
 	// Allow, if set, is checked before every dial, whatever the server's
-	// source. It may be called concurrently.
+	// source. It may be called concurrently, and fails the attempt if it takes
+	// longer than Timeout.
 	Allow func(discovery.Server) bool
 
 	// Timeout bounds each stage of an attempt. The default is 2s.
@@ -56,7 +58,7 @@ type Config struct {
 	Cooldown time.Duration
 	// MinBackoff and MaxBackoff bound the pause between rounds, which doubles
 	// from the one to the other and is shortened by up to half at random. The
-	// defaults are 100ms and 2s.
+	// defaults are 100ms, and 2s or MinBackoff if that is longer.
 	MinBackoff, MaxBackoff time.Duration
 	// GiveUpAfter closes a connection that has been down for this long. The
 	// default is never to give up.
@@ -72,8 +74,8 @@ type Config struct {
 	// retries, are spread. The default is 2s.
 	MoveWindow time.Duration
 	// Seamless makes planned moves overlap the old and the new server, so that
-	// the application sees no reconnect and misses no message. A move that
-	// cannot be made that way is an ordinary one.
+	// the application sees no reconnect, and misses no message that can be told
+	// from its neighbours. A move that cannot be made that way is an ordinary one.
 	Seamless bool
 	// Rebalance is how often, give or take a quarter, to ask the selector
 	// whether to move. The default is never.
@@ -83,7 +85,8 @@ type Config struct {
 	// that keeps failing. The default is Rebalance.
 	HoldDown time.Duration
 	// ProbeEvery is how often to measure the round trip to up to 16 servers,
-	// for [selector.Nearest]. The default is never.
+	// for [selector.Nearest]. The first connect waits for the first round trip,
+	// and up to Stagger for others. The default is never.
 	ProbeEvery time.Duration
 
 	// OnEvent, if set, receives events in order, one at a time, on a goroutine

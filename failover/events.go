@@ -7,8 +7,9 @@ import (
 	"github.com/natscout/natscout/selector"
 )
 
-// Event is something that happened to a connection. Switch on its type, and
-// expect types that you do not know: later versions add some.
+// Event is something that happened to a connection. Switch on its type, which
+// is one of this package's structs and not a pointer. Expect types that you do
+// not know: later versions add some.
 type Event interface {
 	// String describes the event in one line.
 	String() string
@@ -23,7 +24,7 @@ type Attempted struct {
 	Server discovery.Server
 	// Stage is how far the attempt got.
 	Stage Stage
-	// Err is nil if the server accepted the login.
+	// Err is the cause of the failure, or nil if the server accepted the login.
 	Err      error
 	Duration time.Duration
 }
@@ -48,6 +49,10 @@ type Disconnected struct {
 }
 
 // Moved reports a planned move. It follows the [Connected] event for To.
+//
+// A relay, and so a leaf node, moves by sending its local side away. It reports
+// that at once, and To is the server that it has found ready; the selector is
+// asked again when the local side is back.
 type Moved struct {
 	From, To discovery.Server
 	Reason   selector.Reason
@@ -101,10 +106,10 @@ type Step string
 
 // The rungs, in order.
 const (
-	StepBackends  Step = "ask backends"
-	StepRefresher Step = "ask refresher"
-	StepBackoff   Step = "back off"
-	StepGiveUp    Step = "give up"
+	StepBackends  Step = "ask_backends"
+	StepRefresher Step = "ask_refresher"
+	StepBackoff   Step = "back_off"
+	StepGiveUp    Step = "give_up"
 )
 
 // Escalated reports the step taken because a round found no server.

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
@@ -10,16 +11,16 @@ import (
 // Snapshot is a copy of what a connection knows at one moment.
 type Snapshot struct {
 	// Connected says whether Current is in use.
-	Connected bool
+	Connected bool `json:"connected"`
 	// Current is the server in use or, if there is none, the last one.
-	Current discovery.Server
+	Current discovery.Server `json:"current,omitzero"`
 	// Transport is what was negotiated with Current, while it is in use.
-	Transport Transport
+	Transport Transport `json:"transport"`
 	// Candidates holds every known server, in the order in which a round
 	// would offer them.
-	Candidates []selector.Candidate
+	Candidates []selector.Candidate `json:"candidates"`
 	// Backends has one entry for each of Config.Backends.
-	Backends []BackendState
+	Backends []BackendState `json:"backends"`
 }
 
 // BackendState is the state of one backend.
@@ -36,4 +37,25 @@ type BackendState struct {
 	StaleSince time.Time
 	// Warnings holds the flaws in its last list, up to 100.
 	Warnings []error
+}
+
+// MarshalJSON writes "name", "size" and "stale" and, where they apply, "updated",
+// "stale_since", and "error" and "warnings" as text.
+func (b BackendState) MarshalJSON() ([]byte, error) {
+	out := struct {
+		Name       string    `json:"name"`
+		Size       int       `json:"size"`
+		Updated    time.Time `json:"updated,omitzero"`
+		Stale      bool      `json:"stale"`
+		Err        string    `json:"error,omitempty"`
+		StaleSince time.Time `json:"stale_since,omitzero"`
+		Warnings   []string  `json:"warnings,omitempty"`
+	}{Name: b.Name, Size: b.Size, Updated: b.Updated, Stale: b.Stale, StaleSince: b.StaleSince}
+	if b.Err != nil {
+		out.Err = b.Err.Error()
+	}
+	for _, w := range b.Warnings {
+		out.Warnings = append(out.Warnings, w.Error())
+	}
+	return json.Marshal(out)
 }

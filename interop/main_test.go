@@ -39,7 +39,10 @@ func inOrder(servers ...discovery.Server) failover.Config {
 
 func startLeaf(t *testing.T, upstream failover.Config) *leaf.Node {
 	t.Helper()
-	node, err := leaf.Start(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true}, leaf.Remote{Upstream: upstream})
+	node, err := leaf.Start(t.Context(), leaf.Config{
+		Options: &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true},
+		Remotes: []leaf.Remote{{Upstream: upstream}},
+	})
 	require.NoError(t, err)
 	t.Cleanup(node.Shutdown)
 	return node
@@ -47,7 +50,7 @@ func startLeaf(t *testing.T, upstream failover.Config) *leaf.Node {
 
 func startRelay(t *testing.T, cfg relay.Config) *relay.Relay {
 	t.Helper()
-	r, err := relay.Listen(cfg)
+	r, err := relay.Listen(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { r.Close() })
 	return r

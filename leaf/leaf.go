@@ -24,8 +24,20 @@ const flushTimeout = 2 * time.Second
 
 var errShutDown = errors.New("leaf: the node is shut down")
 
+// Config describes a leaf node.
+type Config struct {
+	// Options are the server's own. They are not changed, and nil means the
+	// defaults. The server logs as they say, and handles no signals. Native
+	// remotes in them work beside Remotes; if there are none, the default
+	// LeafNode.ReconnectInterval is 10ms.
+	Options *server.Options
+	// Remotes are the links whose hubs come from discovery. One is required.
+	Remotes []Remote
+}
+
 // Node is a leaf node: an unforked nats-server, and a relay for each [Remote].
-// The relays end with the server, however that is stopped.
+// The relays end with the server, however that is stopped. Reload it through
+// the Node: the Server's own methods would drop the remotes.
 type Node struct {
 	*server.Server
 
@@ -38,8 +50,8 @@ type Node struct {
 }
 
 // Start is [New] followed by [Node.Start].
-func Start(opts *server.Options, remotes ...Remote) (*Node, error) {
-	n, err := New(opts, remotes...)
+func Start(ctx context.Context, cfg Config) (*Node, error) {
+	n, err := New(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -51,17 +63,13 @@ func Start(opts *server.Options, remotes ...Remote) (*Node, error) {
 
 // New prepares a node, so that its logger can be set before [Node.Start].
 // It waits for the backends as a first connect does, and goes on watching them:
-// call [Node.Shutdown] even if the node never starts.
-//
-// opts is not changed, and nil means the defaults. Native remotes in it work
-// beside the given ones. The server logs as opts says, and handles no signals.
-// If opts has no native remote and no LeafNode.ReconnectInterval, that is 10ms.
-func New(opts *server.Options, remotes ...Remote) (*Node, error) {
-	if len(remotes) == 0 {
+// call [Node.Shutdown] even if the node never starts. ctx bounds only this call.
+func New(ctx context.Context, cfg Config) (*Node, error) {
+	if len(cfg.Remotes) == 0 {
 		return nil, errors.New("leaf: no Remote given")
 	}
 	n := &Node{startup: newStartup(), done: make(chan struct{})}
-	if err := n.build(opts, remotes); err != nil {
+	if err := n.build(ctx, cfg.Options, cfg.Remotes); err != nil {
 		n.release()
 		return nil, fmt.Errorf("leaf: %w", err)
 	}
@@ -74,9 +82,9 @@ func New(opts *server.Options, remotes ...Remote) (*Node, error) {
 	return n, nil
 }
 
-func (n *Node) build(opts *server.Options, remotes []Remote) error {
+func (n *Node) build(ctx context.Context, opts *server.Options, remotes []Remote) error {
 	for i, r := range remotes {
-		opened, err := r.open()
+		opened, err := r.open(ctx)
 		if err != nil {
 			return fmt.Errorf("remote %d: %w", i+1, err)
 		}

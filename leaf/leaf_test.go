@@ -159,7 +159,7 @@ func TestReloadKeepsTheLink(t *testing.T) {
 func TestTokenIsNeverShown(t *testing.T) {
 	t.Parallel()
 	hub, log := startHub(t, nil), new(recorder)
-	node, err := leaf.New(quiet(), to(at(hub.WebSocketURL())))
+	node, err := leaf.New(t.Context(), leaf.Config{Options: quiet(), Remotes: []leaf.Remote{to(at(hub.WebSocketURL()))}})
 	require.NoError(t, err)
 	t.Cleanup(node.Shutdown)
 	node.SetLoggerV2(log, true, true, true)
@@ -197,22 +197,22 @@ func TestRefusals(t *testing.T) {
 	busy, err := net.ResolveTCPAddr("tcp", testbed.StartServer(t).HostPort())
 	require.NoError(t, err)
 	good := to(at(testbed.DeadURL(t)))
-	_, err = leaf.Start(quiet())
+	_, err = leaf.Start(t.Context(), leaf.Config{Options: quiet()})
 	require.ErrorContains(t, err, "no Remote")
 
 	for want, spoil := range map[string]func(*server.Options, *leaf.Remote){
-		"remote 2: ":                         func(_ *server.Options, r *leaf.Remote) { *r = leaf.Remote{} },
-		"remote 2: Upstream.GiveUpAfter":     func(_ *server.Options, r *leaf.Remote) { r.Upstream.GiveUpAfter = time.Hour },
-		`cannot find local account "NOBODY"`: func(_ *server.Options, r *leaf.Remote) { r.LocalAccount = "NOBODY" },
-		"invalid deny_imports":               func(_ *server.Options, r *leaf.Remote) { r.DenyImports = []string{"a..b"} },
-		"Remotes[0] is nil":                  func(o *server.Options, _ *leaf.Remote) { o.LeafNode.Remotes = make([]*server.RemoteLeafOpts, 1) },
-		"ReconnectInterval is negative":      func(o *server.Options, _ *leaf.Remote) { o.LeafNode.ReconnectInterval = -1 },
-		"Options.LogFile":                    func(o *server.Options, _ *leaf.Remote) { o.NoLog, o.LogFile = false, t.TempDir() },
-		"address already in use":             func(o *server.Options, _ *leaf.Remote) { o.Port = busy.Port },
+		"remote 2: ":                            func(_ *server.Options, r *leaf.Remote) { *r = leaf.Remote{} },
+		"remote 2: relay: Upstream.GiveUpAfter": func(_ *server.Options, r *leaf.Remote) { r.Upstream.GiveUpAfter = time.Hour },
+		`cannot find local account "NOBODY"`:    func(_ *server.Options, r *leaf.Remote) { r.LocalAccount = "NOBODY" },
+		"invalid deny_imports":                  func(_ *server.Options, r *leaf.Remote) { r.DenyImports = []string{"a..b"} },
+		"Remotes[0] is nil":                     func(o *server.Options, _ *leaf.Remote) { o.LeafNode.Remotes = make([]*server.RemoteLeafOpts, 1) },
+		"ReconnectInterval is negative":         func(o *server.Options, _ *leaf.Remote) { o.LeafNode.ReconnectInterval = -1 },
+		"Options.LogFile":                       func(o *server.Options, _ *leaf.Remote) { o.NoLog, o.LogFile = false, t.TempDir() },
+		"address already in use":                func(o *server.Options, _ *leaf.Remote) { o.Port = busy.Port },
 	} {
 		opts, remote := quiet(), good
 		spoil(opts, &remote)
-		_, err := leaf.Start(opts, good, remote)
+		_, err := leaf.Start(t.Context(), leaf.Config{Options: opts, Remotes: []leaf.Remote{good, remote}})
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -236,7 +236,7 @@ func TestEveryEndLeavesNoGoroutine(t *testing.T) {
 	}
 	t.Run("never started", func(t *testing.T) {
 		defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
-		node, err := leaf.New(nil, to(at(testbed.DeadURL(t))))
+		node, err := leaf.New(t.Context(), leaf.Config{Remotes: []leaf.Remote{to(at(testbed.DeadURL(t)))}})
 		require.NoError(t, err)
 		node.SetLogger(nil, false, false)
 		node.Shutdown()

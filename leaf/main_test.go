@@ -59,7 +59,7 @@ func quiet() *server.Options {
 
 func start(t *testing.T, opts *server.Options, remotes ...leaf.Remote) *leaf.Node {
 	t.Helper()
-	node, err := leaf.Start(opts, remotes...)
+	node, err := leaf.Start(t.Context(), leaf.Config{Options: opts, Remotes: remotes})
 	require.NoError(t, err)
 	t.Cleanup(node.Shutdown)
 	return node

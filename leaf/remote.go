@@ -1,8 +1,8 @@
 package leaf
 
 import (
+	"context"
 	"crypto/rand"
-	"errors"
 	"net/url"
 	"slices"
 	"time"
@@ -23,7 +23,8 @@ const firstInfoTimeout = time.Minute
 type Remote struct {
 	// Upstream says where the hubs come from and how to reach each: its
 	// transport, TLS, login and proxy. A hub's URL names its leaf node or
-	// WebSocket port; 7422 is not assumed. GiveUpAfter is refused.
+	// WebSocket port; 7422 is not assumed. GiveUpAfter, Seamless and
+	// Rebalance are refused.
 	Upstream failover.Config
 	// LocalAccount is the account to link. The default is the global account.
 	LocalAccount string
@@ -45,13 +46,10 @@ type remote struct {
 	token string
 }
 
-func (r Remote) open() (*remote, error) {
-	if r.Upstream.GiveUpAfter != 0 {
-		return nil, errors.New("Upstream.GiveUpAfter does not apply: a leaf node never gives up")
-	}
+func (r Remote) open(ctx context.Context) (*remote, error) {
 	r.DenyImports, r.DenyExports = slices.Clone(r.DenyImports), slices.Clone(r.DenyExports)
 	token := rand.Text()
-	rl, err := relay.Listen(relay.Config{Upstream: r.Upstream, Leaf: true, Token: token})
+	rl, err := relay.Listen(ctx, relay.Config{Upstream: r.Upstream, Leaf: true, Token: token})
 	if err != nil {
 		return nil, err
 	}

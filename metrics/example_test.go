@@ -15,7 +15,7 @@ import (
 )
 
 func Example() {
-	collector := metrics.New(prometheus.Labels{"connection": "orders"})
+	collector := metrics.New(metrics.Config{ConstLabels: prometheus.Labels{"connection": "orders"}})
 	prometheus.MustRegister(collector)
 	http.Handle("/metrics", promhttp.Handler())
 

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -33,7 +32,7 @@ var (
 		failover.StageTLS, failover.StageUpgrade, failover.StageInfo, failover.StageLogin,
 	}
 	steps       = []failover.Step{failover.StepBackends, failover.StepRefresher, failover.StepBackoff, failover.StepGiveUp}
-	moveReasons = []selector.Reason{selector.LameDuck, selector.Draining, selector.Requested, selector.Rebalance}
+	moveReasons = []selector.Reason{selector.ReasonLameDuck, selector.ReasonDraining, selector.ReasonRequested, selector.ReasonRebalance}
 )
 
 // Collector is a [prometheus.Collector] for any number of connections, whose
@@ -45,12 +44,17 @@ type Collector struct {
 	state                                     *state
 }
 
-// New returns a collector whose metrics all carry constLabels, which may be nil.
-// Collectors can share a registry if their labels have the same names and
-// differ in a value.
-func New(constLabels prometheus.Labels) *Collector {
+// Config describes a [Collector]. The zero value is the default.
+type Config struct {
+	// ConstLabels are on every metric. Collectors can share a registry if their
+	// labels have the same names and differ in a value.
+	ConstLabels prometheus.Labels
+}
+
+// New returns a collector that has counted nothing.
+func New(cfg Config) *Collector {
 	opts := func(name, help string) prometheus.CounterOpts {
-		return prometheus.CounterOpts{Name: name, Help: help, ConstLabels: constLabels}
+		return prometheus.CounterOpts{Name: name, Help: help, ConstLabels: cfg.ConstLabels}
 	}
 	c := &Collector{
 		attempts: prometheus.NewCounterVec(opts("natscout_attempts_total",
@@ -70,10 +74,10 @@ func New(constLabels prometheus.Labels) *Collector {
 		failoverTime: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name:        "natscout_failover_duration_seconds",
 			Help:        "Time from noticing the loss of a server to the login at the next.",
-			ConstLabels: constLabels,
+			ConstLabels: cfg.ConstLabels,
 			Buckets:     []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300},
 		}),
-		state: newState(constLabels),
+		state: newState(cfg.ConstLabels),
 	}
 	c.startAtZero()
 	return c
@@ -103,7 +107,7 @@ func (c *Collector) Observe(event failover.Event) {
 	case failover.Attempted:
 		c.attempts.WithLabelValues(outcome(e.Err), label(e.Stage, stages)).Inc()
 	case failover.Connected:
-		if e.Reason == selector.Lost {
+		if e.Reason == selector.ReasonLost {
 			c.failovers.Inc()
 			c.failoverTime.Observe(e.Duration.Seconds())
 		}
@@ -160,5 +164,5 @@ func label[T ~string](value T, known []T) string {
 	if !slices.Contains(known, value) {
 		return other
 	}
-	return strings.ReplaceAll(string(value), " ", "_")
+	return string(value)
 }

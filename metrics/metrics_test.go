@@ -59,7 +59,7 @@ func TestARealFailover(t *testing.T) {
 	a, b := testbed.StartServer(t), testbed.StartServer(t)
 	var backend discoverytest.Backend
 	backend.Set(discovery.Server{URL: a.URL()}, discovery.Server{URL: b.URL(), Priority: 1})
-	c := metrics.New(nil)
+	c := metrics.New(metrics.Config{})
 	await := func(key string) series {
 		t.Helper()
 		testbed.Eventually(t, func() bool { return scrape(t, c)[key] > 0 }, key)
@@ -116,15 +116,15 @@ func TestEachEventMovesItsOwnSeries(t *testing.T) {
 		{failover.Attempted{Stage: failover.StageTLS, Err: errors.New("bad")}, series{"attempts_total failure tls": 1}},
 		{failover.Attempted{Stage: failover.StageInfo, Err: fmt.Errorf("late: %w", failover.ErrAbandoned)}, series{"attempts_total abandoned info": 1}},
 		{failover.Attempted{Stage: "new", Err: errors.New("bad")}, series{"attempts_total failure other": 1}},
-		{failover.Connected{Reason: selector.Lost, Duration: 2 * time.Second}, series{"failovers_total": 1, "failover_duration_seconds": 2}},
-		{failover.Connected{Reason: selector.FirstConnect, Duration: time.Second}, series{}},
-		{failover.Moved{Reason: selector.LameDuck, Seamless: true}, series{"moves_total lame_duck true": 1}},
-		{failover.Stayed{Reason: selector.Draining}, series{"failed_moves_total draining": 1}},
+		{failover.Connected{Reason: selector.ReasonLost, Duration: 2 * time.Second}, series{"failovers_total": 1, "failover_duration_seconds": 2}},
+		{failover.Connected{Reason: selector.ReasonFirstConnect, Duration: time.Second}, series{}},
+		{failover.Moved{Reason: selector.ReasonLameDuck, Seamless: true}, series{"moves_total lame_duck true": 1}},
+		{failover.Stayed{Reason: selector.ReasonDraining}, series{"failed_moves_total draining": 1}},
 		{failover.Escalated{Step: failover.StepRefresher}, series{"escalations_total ask_refresher": 1}},
 		{failover.Dropped{Count: 7}, series{"dropped_events_total": 7}},
 		{failover.ListChanged{Source: "x"}, series{}},
 	} {
-		collector := metrics.New(nil)
+		collector := metrics.New(metrics.Config{})
 		collector.Observe(c.event)
 		moved := series{}
 		for key, value := range scrape(t, collector) {
@@ -139,7 +139,7 @@ func TestEachEventMovesItsOwnSeries(t *testing.T) {
 func TestConnectionsAndNamesakesMerge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		known := func(url string) selector.Candidate { return selector.Candidate{Server: discovery.Server{URL: url}} }
-		c := metrics.New(nil)
+		c := metrics.New(metrics.Config{})
 		c.Track(fixed(failover.Snapshot{
 			Connected:  true,
 			Candidates: []selector.Candidate{known("a:1"), known("b:1")},
@@ -163,7 +163,7 @@ func TestConnectionsAndNamesakesMerge(t *testing.T) {
 }
 
 func TestBackendNamesAreCappedForGood(t *testing.T) {
-	c, seen := metrics.New(nil), map[string]bool{}
+	c, seen := metrics.New(metrics.Config{}), map[string]bool{}
 	for i := range 100 {
 		untrack := c.Track(fixed(failover.Snapshot{Backends: []failover.BackendState{{Name: fmt.Sprint("b", i)}}}))
 		for key := range scrape(t, c) {
@@ -178,7 +178,7 @@ func TestBackendNamesAreCappedForGood(t *testing.T) {
 }
 
 func TestCollectorsShareARegistry(t *testing.T) {
-	east, west := metrics.New(prometheus.Labels{"remote": "east"}), metrics.New(prometheus.Labels{"remote": "west"})
+	east, west := metrics.New(metrics.Config{ConstLabels: prometheus.Labels{"remote": "east"}}), metrics.New(metrics.Config{ConstLabels: prometheus.Labels{"remote": "west"}})
 	east.Observe(failover.Disconnected{})
 	west.Track(fixed(failover.Snapshot{Connected: true}))
 	assert.Subset(t, scrape(t, east, west), series{

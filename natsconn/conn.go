@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -19,7 +18,8 @@ import (
 // whatever wants one, such as jetstream.New; closing either closes both.
 //
 // nats.go sees neither the server list nor the TLS session, so Conn overrides
-// the methods that tell of them.
+// the methods that tell of them. Call Close and Drain on the Conn too: c.Conn's
+// own know nothing of a frozen server or of a move that is under way.
 type Conn struct {
 	*nats.Conn
 
@@ -40,7 +40,7 @@ func (c *Conn) Close() {
 	}
 	if stream, _ := c.session.Current(); stream != nil {
 		// A write that is blocked holds the lock that nats.go needs to close.
-		defer time.AfterFunc(link.Linger, func() { stream.Abort(nats.ErrConnectionClosed) }).Stop()
+		defer stream.AbortAfter(link.Linger, nats.ErrConnectionClosed).Stop()
 	}
 	c.Conn.Close()
 	c.release()
@@ -55,7 +55,9 @@ func (c *Conn) release() {
 // Move leaves the current server now, for the selector's next pick, and returns
 // once the connection is on it. The current server is left only when the other
 // has accepted the login; if none does, Move returns a [*failover.ConnectError]
-// and the connection stays where it is.
+// and the connection stays where it is. Without a server its error is
+// [nats.ErrDisconnected], and on a connection that may not reconnect it is
+// [errors.ErrUnsupported].
 func (c *Conn) Move(ctx context.Context) error {
 	if c.IsClosed() {
 		return nats.ErrConnectionClosed

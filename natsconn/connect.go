@@ -57,7 +57,7 @@ func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
 	b := newBridge(o)
 	engineOpts := engineOptions(cfg, o)
 	engineOpts.Discovered = b.discovered
-	eng, err := engine.New(cfg, engineOpts)
+	eng, err := engine.Start(ctx, cfg, engineOpts)
 	if err != nil {
 		return nil, fmt.Errorf("natscout: %w", err)
 	}
@@ -70,10 +70,6 @@ func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
 		b.seamless, client.Splice = true, b.splice
 	}
 	c := &Conn{engine: eng, session: eng.Session(client), bridge: b}
-	if err := eng.AwaitBackends(ctx); err != nil {
-		eng.Close()
-		return nil, fmt.Errorf("natscout: %w", err)
-	}
 	stream, err := c.session.Connect(ctx, engine.Limits{Rounds: 1})
 	if err == nil || o.RetryOnFailedConnect && ctx.Err() == nil {
 		c.Conn, err = b.open(c.session, outcome{stream, err})

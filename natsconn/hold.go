@@ -6,7 +6,6 @@ import (
 	"io"
 	"reflect"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -77,7 +76,7 @@ func (h *hold) collect(nc *nats.Conn) {
 
 // settle sends all that nc, which has closed, accepted during the move.
 func (h *hold) settle(nc *nats.Conn) {
-	defer time.AfterFunc(link.Linger, func() { h.to.Abort(nats.ErrConnectionClosed) }).Stop()
+	defer h.to.AbortAfter(link.Linger, nats.ErrConnectionClosed).Stop()
 	h.reading.Lock()
 	defer h.reading.Unlock()
 	h.mu.Lock()
@@ -88,7 +87,7 @@ func (h *hold) settle(nc *nats.Conn) {
 	h.collect(nc)
 	h.delivered, h.frames = true, append(h.frames, pending(nc)...)
 	if h.send(h.to) == nil {
-		_ = answers(h.to) // closing any sooner could reset the connection
+		_ = h.to.RoundTrip() // closing any sooner could reset the connection
 	}
 }
 

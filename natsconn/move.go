@@ -1,11 +1,9 @@
 package natsconn
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,7 +12,6 @@ import (
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/splice"
-	"github.com/natscout/natscout/internal/wire"
 )
 
 const (
@@ -76,33 +73,9 @@ func (h *hold) check() error {
 	if h.room.Err() != nil {
 		return nil // there is no way back
 	}
-	defer time.AfterFunc(lastCheck+2*h.to.Link().RTT(), func() { h.to.Abort(errGoneSilent) }).Stop()
-	return answers(h.to)
+	defer h.to.AbortAfter(lastCheck+2*h.to.Link().RTT(), errGoneSilent).Stop()
+	return h.to.RoundTrip()
 }
-
-// answers makes a round trip on a stream that has no subscription and no reader.
-func answers(s *link.Stream) error {
-	if _, err := io.WriteString(s, wire.PingLine); err != nil {
-		return err
-	}
-	for lines := bufio.NewReader(byteWise{s}); ; {
-		line, err := lines.ReadBytes('\n')
-		if err != nil {
-			return err
-		}
-		switch op, _ := wire.Parse(line); op {
-		case wire.Pong:
-			return nil
-		case wire.Ping:
-			_, _ = io.WriteString(s, wire.PongLine) // a failure reaches the reader too
-		}
-	}
-}
-
-// byteWise keeps a bufio.Reader from reading ahead.
-type byteWise struct{ io.Reader }
-
-func (r byteWise) Read(p []byte) (int, error) { return r.Reader.Read(p[:1]) }
 
 // splice makes a seamless move.
 func (b *bridge) splice(ctx context.Context, from, to *link.Stream) error {

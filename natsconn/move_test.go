@@ -45,7 +45,7 @@ func awaitEntries[E failover.Event](t *testing.T, d *diary, n int) []E {
 
 func TestLeavesOnlyForAServerThatAcceptsTheLogin(t *testing.T) {
 	t.Parallel()
-	for _, reason := range []selector.Reason{selector.LameDuck, selector.Draining} {
+	for _, reason := range []selector.Reason{selector.ReasonLameDuck, selector.ReasonDraining} {
 		t.Run(string(reason), func(t *testing.T) {
 			t.Parallel()
 			old, refusing, next := testbed.StartServer(t), testbed.StartServer(t, testbed.Token("t")), testbed.StartServer(t)
@@ -56,8 +56,8 @@ func TestLeavesOnlyForAServerThatAcceptsTheLogin(t *testing.T) {
 			c := connect(t, cfg, nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { causes <- err }))
 			echo := subscribe(t, c)
 
-			leaving := discovery.Server{URL: old.URL(), Draining: reason == selector.Draining}
-			if registry.Set(leaving, at(refusing.URL())); reason == selector.LameDuck {
+			leaving := discovery.Server{URL: old.URL(), Draining: reason == selector.ReasonDraining}
+			if registry.Set(leaving, at(refusing.URL())); reason == selector.ReasonLameDuck {
 				old.LameDuck()
 			}
 			stayed := awaitEntries[failover.Stayed](t, events, 2)[0]

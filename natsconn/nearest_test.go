@@ -27,5 +27,5 @@ func TestRebalancesToTheNearestServer(t *testing.T) {
 	toB.Delay(150 * time.Millisecond)
 	awaitServer(t, c, a)
 	echo()
-	assert.Equal(t, selector.Rebalance, awaitEntries[failover.Moved](t, events, 1)[0].Reason)
+	assert.Equal(t, selector.ReasonRebalance, awaitEntries[failover.Moved](t, events, 1)[0].Reason)
 }

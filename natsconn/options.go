@@ -104,7 +104,7 @@ func engineOptions(cfg Config, o nats.Options) engine.Options {
 			return d
 		}
 		wait, jitter := orDefault(o.ReconnectWait, nats.DefaultReconnectWait), orDefault(o.ReconnectJitter, nats.DefaultReconnectJitter)
-		if cfg.Defaults.TLS != nil || cfg.Defaults.GetTLS != nil || cfg.Defaults.TLSFirst {
+		if link.RequiresTLS(cfg.Defaults) {
 			jitter = orDefault(o.ReconnectJitterTLS, nats.DefaultReconnectJitterTLS)
 		}
 		opts.Backoff = func(int) time.Duration { return wait + backoff.Within(jitter) }

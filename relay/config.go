@@ -4,18 +4,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/text"
 )
 
 // Config describes a relay. The zero value of every field is its default.
 type Config struct {
 	// Upstream says where the servers come from and how to reach them.
+	// GiveUpAfter, Seamless and Rebalance are refused.
 	Upstream failover.Config
 	// Listen is the local address. The default is a free port on 127.0.0.1,
 	// and an empty host means 127.0.0.1 too. Any but a loopback address needs
@@ -47,40 +47,27 @@ func (c Config) Format(f fmt.State, _ rune) {
 
 // prepared checks c, and returns it with its defaults.
 func (c Config) prepared() (Config, error) {
-	host, port, err := net.SplitHostPort(cmp.Or(c.Listen, ":0"))
+	listen, loopback, err := address.Listen(cmp.Or(c.Listen, ":0"))
 	if err != nil {
 		return c, fmt.Errorf(`Config.Listen "%s" is not a host and a port`, text.Excerpt(c.Listen))
 	}
-	if host == "" || strings.EqualFold(host, "localhost") {
-		host = "127.0.0.1"
-	}
-	c.Listen = net.JoinHostPort(host, port)
-	ip, err := netip.ParseAddr(host)
+	c.Listen = listen
 
 	switch {
-	case c.Token == "" && (err != nil || !ip.IsLoopback()):
+	case c.Token == "" && !loopback:
 		return c, fmt.Errorf(`listening on "%s", which is not loopback, needs Config.Token`, text.Excerpt(c.Listen))
-	case c.Token == "" && hasLogin(c.Upstream):
+	case c.Token == "" && engine.HasLogin(c.Upstream):
 		return c, errors.New("lending the login in Config.Upstream needs Config.Token")
 	case c.MaxConns < 0:
 		return c, errors.New("Config.MaxConns is negative")
 	case c.HandshakeTimeout < 0:
 		return c, errors.New("Config.HandshakeTimeout is negative")
 	case c.Upstream.GiveUpAfter != 0:
-		return c, errors.New("Config.Upstream.GiveUpAfter does not apply to a relay: the local side decides when to give up")
+		return c, errors.New("Upstream.GiveUpAfter does not apply to a relay or a leaf node: the local side decides when to give up")
 	case c.Upstream.Seamless || c.Upstream.Rebalance != 0:
-		return c, errors.New("Config.Upstream.Seamless and Rebalance do not apply to a relay: the local side moves by reconnecting")
+		return c, errors.New("Upstream.Seamless and Rebalance do not apply to a relay or a leaf node: the local side moves by reconnecting")
 	}
 	c.MaxConns = cmp.Or(c.MaxConns, 1024)
 	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, 10*time.Second)
 	return c, nil
-}
-
-func hasLogin(cfg failover.Config) bool {
-	for _, profile := range cfg.Profiles {
-		if !anonymous(profile.Login) {
-			return true
-		}
-	}
-	return !anonymous(cfg.Defaults.Login)
 }

@@ -1,6 +1,7 @@
 package relay_test
 
 import (
+	"context"
 	"log"
 	"os"
 
@@ -13,7 +14,7 @@ import (
 // Programs in any language connect to nats://TOKEN@127.0.0.1:4222, and borrow
 // the relay's login for whichever server is up.
 func ExampleListen() {
-	r, err := relay.Listen(relay.Config{
+	r, err := relay.Listen(context.Background(), relay.Config{
 		Listen: "127.0.0.1:4222",
 		Token:  os.Getenv("RELAY_TOKEN"),
 		Upstream: failover.Config{

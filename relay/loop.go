@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"crypto/rand"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"sync"
+
+	"github.com/natscout/natscout/internal/wire"
 )
 
 // A leaf node finds loops by subscribing to a subject of its own under
@@ -68,8 +71,8 @@ type loopWriter struct {
 	dst    io.Writer
 	rename func(subject []byte) []byte
 
+	scanner wire.Scanner
 	held    []byte // the start of a line
-	payload int    // bytes to go until the next line
 }
 
 func (w *loopWriter) Write(p []byte) (int, error) {
@@ -80,18 +83,16 @@ func (w *loopWriter) Write(p []byte) (int, error) {
 	var out []byte // p[:copied], as renamed
 	copied, at := 0, 0
 	for {
-		skip := min(w.payload, len(p)-at)
-		at, w.payload = at+skip, w.payload-skip
-		end := bytes.IndexByte(p[at:], '\n')
-		if end < 0 {
+		n, line := w.scanner.Next(p[at:], math.MaxInt)
+		if at += n; line == nil {
 			break
 		}
-		const op = len("LS+ ")
-		if subject := w.readLine(bytes.TrimRight(p[at:at+end], "\r ")); subject != nil {
-			out = append(append(out, p[copied:at+op]...), w.rename(subject)...)
-			copied = at + op + len(subject)
+		if subject := loopSubject(line); subject != nil {
+			start := at + len("LS+ ")
+			out = append(append(out, p[copied:start]...), w.rename(subject)...)
+			copied = start + len(subject)
 		}
-		at += end + 1
+		at += len(line)
 	}
 	if len(p)-at > maxLine {
 		at = len(p)
@@ -111,18 +112,12 @@ func (w *loopWriter) Write(p []byte) (int, error) {
 	return size, nil
 }
 
-// readLine notes a message's length, or returns a subject to be renamed.
-func (w *loopWriter) readLine(line []byte) (subject []byte) {
-	op, args, _ := bytes.Cut(line, []byte(" "))
-	switch string(op) {
-	case "LMSG", "HMSG", "RMSG":
-		if size, err := strconv.ParseInt(string(args[bytes.LastIndexByte(args, ' ')+1:]), 10, 31); err == nil && size >= 0 {
-			w.payload = int(size) + len("\r\n")
-		}
-	case "LS+", "LS-":
-		if bytes.HasPrefix(args, []byte(loopPrefix)) {
-			subject, _, _ = bytes.Cut(args, []byte(" "))
-		}
+// loopSubject returns the subject of a line that starts or ends a subscription
+// under loopPrefix, or nil.
+func loopSubject(line []byte) (subject []byte) {
+	op, args, _ := bytes.Cut(bytes.TrimRight(line, "\r\n "), []byte(" "))
+	if (string(op) == "LS+" || string(op) == "LS-") && bytes.HasPrefix(args, []byte(loopPrefix)) {
+		subject, _, _ = bytes.Cut(args, []byte(" "))
 	}
 	return subject
 }

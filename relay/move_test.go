@@ -1,6 +1,7 @@
 package relay_test
 
 import (
+	"fmt"
 	"net/url"
 	"testing"
 	"time"
@@ -19,10 +20,10 @@ import (
 )
 
 func TestLeavesAnUpstreamOnlyForAnother(t *testing.T) {
-	t.Run("client, lame duck", func(t *testing.T) { leaveUpstream(t, false, selector.LameDuck) })
-	t.Run("client, draining", func(t *testing.T) { leaveUpstream(t, false, selector.Draining) })
+	t.Run("client, lame duck", func(t *testing.T) { leaveUpstream(t, false, selector.ReasonLameDuck) })
+	t.Run("client, draining", func(t *testing.T) { leaveUpstream(t, false, selector.ReasonDraining) })
 	// A hub does not tell its leaf nodes of lame duck mode.
-	t.Run("leaf, draining", func(t *testing.T) { leaveUpstream(t, true, selector.Draining) })
+	t.Run("leaf, draining", func(t *testing.T) { leaveUpstream(t, true, selector.ReasonDraining) })
 }
 
 func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
@@ -33,12 +34,19 @@ func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
 	}
 	var registry discoverytest.Backend
 	registry.SetURLs(address(old))
-	stays := make(chan failover.Stayed, 1024)
+	stays, story := make(chan failover.Stayed, 1024), make(chan string, 1024)
 	r := listen(t, relay.Config{Leaf: leaf, Token: token, Upstream: failover.Config{
 		Backends: []discovery.Backend{&registry}, MoveWindow: 20 * time.Millisecond,
 		OnEvent: func(e failover.Event) {
-			if stayed, ok := e.(failover.Stayed); ok {
-				stays <- stayed
+			switch e := e.(type) {
+			case failover.Stayed:
+				stays <- e
+			case failover.Connected:
+				story <- fmt.Sprint("connected to ", e.Server, ": ", e.Reason)
+			case failover.Moved:
+				story <- fmt.Sprint("moved to ", e.To, ": ", e.Reason)
+			case failover.Disconnected:
+				story <- "disconnected"
 			}
 		},
 	}})
@@ -53,8 +61,8 @@ func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
 	}
 	testbed.Eventually(t, func() bool { return served(old) == 1 })
 
-	leaving := discovery.Server{URL: address(old), Draining: reason == selector.Draining}
-	if registry.Set(leaving); reason == selector.LameDuck {
+	leaving := discovery.Server{URL: address(old), Draining: reason == selector.ReasonDraining}
+	if registry.Set(leaving); reason == selector.ReasonLameDuck {
 		old.LameDuck()
 	}
 	for range 2 {
@@ -65,4 +73,10 @@ func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
 	registry.Set(leaving, discovery.Server{URL: address(next)})
 	testbed.Eventually(t, func() bool { return served(old) == 0 && served(next) == 1 })
 	assert.True(t, old.Running(), "it was left, not lost")
+
+	// A client comes back as a stranger, and a leaf node as itself.
+	back := map[bool]selector.Reason{false: selector.ReasonFirstConnect, true: reason}[leaf]
+	assert.Equal(t, "connected to "+address(old)+": first_connect", testbed.Receive(t, story))
+	assert.Equal(t, fmt.Sprint("moved to ", address(next), ": ", reason), testbed.Receive(t, story))
+	assert.Equal(t, fmt.Sprint("connected to ", address(next), ": ", back), testbed.Receive(t, story))
 }

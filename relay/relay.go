@@ -11,13 +11,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"reflect"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/engine"
@@ -45,17 +43,18 @@ type Relay struct {
 }
 
 // Listen starts a relay. It waits for the backends as a first connect does, and
-// fails if one is misconfigured, but needs no server to be up.
-func Listen(cfg Config) (*Relay, error) {
+// fails if one is misconfigured, but needs no server to be up. ctx bounds only
+// this call.
+func Listen(ctx context.Context, cfg Config) (*Relay, error) {
 	cfg, err := cfg.prepared()
 	if err != nil {
 		return nil, fmt.Errorf("relay: %w", err)
 	}
 	r := &Relay{cfg: cfg, conns: map[*conn]struct{}{}}
-	if r.engine, err = engine.New(cfg.Upstream, engine.Options{Leaf: cfg.Leaf}); err != nil {
+	if r.engine, err = engine.Start(ctx, cfg.Upstream, engine.Options{Leaf: cfg.Leaf}); err != nil {
 		return nil, fmt.Errorf("relay: upstream: %w", err)
 	}
-	if err = r.engine.AwaitBackends(context.Background()); err == nil {
+	if err = context.Cause(ctx); err == nil {
 		r.listener, err = net.Listen("tcp", cfg.Listen)
 	}
 	if err != nil {
@@ -183,8 +182,4 @@ func (r *Relay) release(c *conn) {
 	}
 	r.mu.Unlock()
 	_ = c.local.Close()
-}
-
-func anonymous(login *discovery.Login) bool {
-	return login == nil || reflect.ValueOf(*login).IsZero()
 }

@@ -42,7 +42,7 @@ func at(url string, login *discovery.Login) discovery.Server {
 }
 
 func listen(t testing.TB, cfg relay.Config) *relay.Relay {
-	r, err := relay.Listen(cfg)
+	r, err := relay.Listen(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, r.Close()) })
 	return r
@@ -326,6 +326,17 @@ func TestShutdownEndsWithItsContext(t *testing.T) {
 	assert.Zero(t, r.Conns())
 }
 
+func TestListenEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	silent := discovery.BackendFunc(func(watching context.Context, _ func([]discovery.Server)) error {
+		cancel()
+		<-watching.Done()
+		return nil
+	})
+	_, err := relay.Listen(ctx, relay.Config{Upstream: failover.Config{Backends: []discovery.Backend{silent}, AskTimeout: time.Hour}})
+	require.ErrorIs(t, err, context.Canceled)
+}
+
 func TestImpossibleConfigIsRefused(t *testing.T) {
 	upstream := inOrder(at("127.0.0.1:1", nil))
 	lending := upstream
@@ -335,10 +346,12 @@ func TestImpossibleConfigIsRefused(t *testing.T) {
 		"lending the login":                {Upstream: lending},
 		"not a host and a port":            {Upstream: upstream, Listen: "4222"},
 		"MaxConns is negative":             {Upstream: upstream, MaxConns: -1},
+		"Seamless and Rebalance":           {Upstream: failover.Config{Backends: upstream.Backends, Seamless: true}},
+		`the name "gossip"`:                {Upstream: failover.Config{Backends: []discovery.Backend{discovery.Named("gossip", static.New("a"))}}},
 		"no Backends":                      {},
 		"nats://a:b":                       {Upstream: inOrder(at("nats://a:b", nil))},
 	} {
-		_, err := relay.Listen(cfg)
+		_, err := relay.Listen(t.Context(), cfg)
 		require.ErrorContains(t, err, want)
 	}
 	assert.NotContains(t, fmt.Sprintf("%+v %#v", relay.Config{Token: token}, &relay.Config{Token: token}), token)

@@ -50,7 +50,7 @@ func (weighted) pick(o offer) *Candidate {
 }
 
 // Random gives every server the same chance, whatever its priority and weight.
-// Draining servers come last. On [Rebalance] it stays.
+// Draining servers come last. On [ReasonRebalance] it stays.
 func Random() Selector { return random{Harmless: true} }
 
 type random struct{ guard.Harmless }

@@ -18,7 +18,7 @@ const minTolerance = 2 * time.Millisecond
 // been measured come after the others, and draining servers last. A nil next
 // means [Default].
 //
-// Round trips are measured only with Config.ProbeEvery. On [Rebalance] the
+// Round trips are measured only with Config.ProbeEvery. On [ReasonRebalance] the
 // current server has the benefit of the doubt, so that noise causes no moves.
 func Nearest(next Selector) Selector {
 	if next == nil {

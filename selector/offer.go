@@ -17,7 +17,7 @@ type offer struct {
 
 func offerOf(a Attempt) offer {
 	o := offer{all: a.Candidates, seed: a.Seed}
-	if a.Reason == Rebalance {
+	if a.Reason == ReasonRebalance {
 		o.stay = a.Current.Key()
 	}
 	return o

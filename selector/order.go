@@ -4,29 +4,29 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/natscout/natscout/internal/lineup"
 )
 
 // A round over n dead servers would cost n² if each attempt looked at all that
 // are left. So built-in policies can say in which order they would go through
-// them, and the engine then offers one at a time. The engine finds the Order
-// methods by their shape; they are no part of the package's API.
+// them, and the engine then offers one at a time.
 
 // orderer is a built-in policy that can sort an offer.
 type orderer interface {
-	// order returns indexes into o.all. It reports false if the order depends
-	// on a selector that cannot tell its own.
-	order(o offer) ([]int, bool)
+	// order returns indexes into o.all.
+	order(o offer) lineup.Lineup
 }
 
-func (w weighted) Order(a Attempt) ([]int, bool)    { return w.order(offerOf(a)) }
-func (r random) Order(a Attempt) ([]int, bool)      { return r.order(offerOf(a)) }
-func (p ordered) Order(a Attempt) ([]int, bool)     { return p.order(offerOf(a)) }
-func (r rendezvous) Order(a Attempt) ([]int, bool)  { return r.order(offerOf(a)) }
-func (r *roundRobin) Order(a Attempt) ([]int, bool) { return r.order(offerOf(a)) }
-func (n *narrowing) Order(a Attempt) ([]int, bool)  { return n.order(offerOf(a)) }
+func (w weighted) Order(a Attempt) lineup.Lineup    { return w.order(offerOf(a)) }
+func (r random) Order(a Attempt) lineup.Lineup      { return r.order(offerOf(a)) }
+func (p ordered) Order(a Attempt) lineup.Lineup     { return p.order(offerOf(a)) }
+func (r rendezvous) Order(a Attempt) lineup.Lineup  { return r.order(offerOf(a)) }
+func (r *roundRobin) Order(a Attempt) lineup.Lineup { return r.order(offerOf(a)) }
+func (n *narrowing) Order(a Attempt) lineup.Lineup  { return n.order(offerOf(a)) }
 
 // sorted orders an offer by rank and then by cost, lowest first.
-func (o offer) sorted(place func(*Candidate) (rank, float64)) ([]int, bool) {
+func (o offer) sorted(place func(*Candidate) (rank, float64)) lineup.Lineup {
 	type placed struct {
 		index int
 		rank  rank
@@ -50,45 +50,45 @@ func (o offer) sorted(place func(*Candidate) (rank, float64)) ([]int, bool) {
 	for i, p := range all {
 		indexes[i] = p.index
 	}
-	return indexes, true
+	return lineup.Lineup{Indexes: indexes}
 }
 
-func (weighted) order(o offer) ([]int, bool) {
+func (weighted) order(o offer) lineup.Lineup {
 	if o.seed != 0 {
 		return rendezvous{seed: mix(o.seed)}.order(o)
 	}
 	return o.sorted(func(c *Candidate) (rank, float64) { return c.rank(), rand.ExpFloat64() / c.weight() })
 }
 
-func (random) order(o offer) ([]int, bool) {
+func (random) order(o offer) lineup.Lineup {
 	return o.sorted(func(c *Candidate) (rank, float64) { return rank{draining: c.Draining}, rand.Float64() })
 }
 
-func (ordered) order(o offer) ([]int, bool) {
+func (ordered) order(o offer) lineup.Lineup {
 	return o.sorted(func(c *Candidate) (rank, float64) { return rank{draining: c.Draining}, 0 })
 }
 
-func (r rendezvous) order(o offer) ([]int, bool) {
+func (r rendezvous) order(o offer) lineup.Lineup {
 	return o.sorted(func(c *Candidate) (rank, float64) { return c.rank(), cost(r.draw(c.Key()), c) })
 }
 
-func (r *roundRobin) order(o offer) ([]int, bool) {
+func (r *roundRobin) order(o offer) lineup.Lineup {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return o.sorted(func(c *Candidate) (rank, float64) { return rank{draining: c.Draining}, float64(r.lastTurn[r.id(c)]) })
 }
 
-func (n *narrowing) order(o offer) (all []int, ok bool) {
+func (n *narrowing) order(o offer) (all lineup.Lineup) {
 	next, ok := n.next.(orderer)
 	if !ok {
-		return nil, false
+		return lineup.Lineup{Unknown: true}
 	}
 	for group := range n.groups(o) {
-		indexes, ok := next.order(group)
-		if !ok {
-			return nil, false
+		part := next.order(group)
+		if part.Unknown {
+			return part
 		}
-		all = append(all, indexes...)
+		all.Indexes = append(all.Indexes, part.Indexes...)
 	}
-	return all, true
+	return all
 }

@@ -11,12 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/lineup"
 	"github.com/natscout/natscout/selector"
 )
 
 type sorting interface {
 	selector.Selector
-	Order(selector.Attempt) ([]int, bool)
+	Order(selector.Attempt) lineup.Lineup
 }
 
 func TestOrderIsThatOfPickingOneByOne(t *testing.T) {
@@ -33,9 +34,9 @@ func TestOrderIsThatOfPickingOneByOne(t *testing.T) {
 			selector.PreferZone("1", selector.Filter(func(c selector.Candidate) bool { return c.Weight > 0 }, nil)),
 		} {
 			a := selector.Attempt{Candidates: slices.Clone(all), Seed: seed + 1}
-			indexes, ok := s.(sorting).Order(a)
-			require.True(t, ok)
-			for _, i := range indexes {
+			order := s.(sorting).Order(a)
+			require.False(t, order.Unknown)
+			for _, i := range order.Indexes {
 				got, err := s.Select(t.Context(), a)
 				require.NoError(t, err)
 				require.Equal(t, all[i].URL, got.URL, "seed %d, %T", seed, s)
@@ -49,6 +50,6 @@ func TestOrderIsThatOfPickingOneByOne(t *testing.T) {
 
 func TestOrderIsUnknownAroundAUsersSelector(t *testing.T) {
 	own := selector.Func(func(context.Context, selector.Attempt) (discovery.Server, error) { return discovery.Server{}, nil })
-	_, ok := selector.PreferZone("a", selector.Prefer(nil, own)).(sorting).Order(selector.Attempt{Candidates: make([]selector.Candidate, 1)})
-	assert.False(t, ok)
+	order := selector.PreferZone("a", selector.Prefer(nil, own)).(sorting).Order(selector.Attempt{Candidates: make([]selector.Candidate, 1)})
+	assert.True(t, order.Unknown)
 }

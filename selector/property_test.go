@@ -18,7 +18,7 @@ func forSeeds(t *testing.T, check func(*testing.T, selector.Attempt, *rand.Rand)
 	for seed := range uint64(100) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, 0))
-			a := selector.Attempt{Reason: selector.Lost, Seed: r.Uint64() * (seed % 2)}
+			a := selector.Attempt{Reason: selector.ReasonLost, Seed: r.Uint64() * (seed % 2)}
 			for i := range 1 + r.IntN(25) {
 				a.Candidates = append(a.Candidates, selector.Candidate{
 					Server: discovery.Server{
@@ -99,7 +99,7 @@ func TestRebalancingKeepsAFreshChoice(t *testing.T) {
 		for name, s := range builtIns() {
 			if picks := exhaust(t, s, a); len(picks) > 0 {
 				again := a
-				again.Reason, again.Current = selector.Rebalance, picks[0]
+				again.Reason, again.Current = selector.ReasonRebalance, picks[0]
 				picked, err := s.Select(t.Context(), again)
 				require.NoError(t, err, name)
 				require.Equal(t, picks[0], picked, name)

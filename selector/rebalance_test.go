@@ -16,7 +16,7 @@ const ms = time.Millisecond
 
 // on turns a into the question whether to leave the named server.
 func on(name string, a selector.Attempt) selector.Attempt {
-	a.Reason, a.Current = selector.Rebalance, server{URL: "nats://" + name + ":4222"}
+	a.Reason, a.Current = selector.ReasonRebalance, server{URL: "nats://" + name + ":4222"}
 	return a
 }
 

@@ -6,8 +6,8 @@ import (
 	"math"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/guard"
 )
 
 // Rendezvous picks the same server for the same key, in every process and

@@ -13,7 +13,7 @@ import (
 // RoundRobin picks the server that has waited longest for its turn, whatever
 // its priority and weight, starting in list order. Connections that share one
 // RoundRobin share the turns, and so spread evenly. Draining servers come last.
-// On [Rebalance] it stays, and uses up no turn.
+// On [ReasonRebalance] it stays, and uses up no turn.
 func RoundRobin() Selector {
 	return &roundRobin{Harmless: true, seed: maphash.MakeSeed(), lastTurn: map[uint64]uint64{}}
 }

@@ -24,8 +24,12 @@ import (
 // own Settings.
 //
 // The round ends, once its attempts in flight are over, if Select returns an
-// error or a server that the round has tried, or after 16 servers that are in
-// no list.
+// error other than [ErrExhausted] or a server that the round has tried, or after
+// 16 servers that are in no list.
+//
+// So that a round over thousands of dead servers stays cheap, one that has had
+// 500 failures offers the rest 100 at a time, best priority first, and its calls
+// share one copy of Attempt.Failed.
 type Selector interface {
 	Select(ctx context.Context, a Attempt) (discovery.Server, error)
 }
@@ -45,19 +49,19 @@ type Reason string
 
 // The reasons for an attempt.
 const (
-	// FirstConnect means that the connection has never been up.
-	FirstConnect Reason = "first connect"
-	// Lost means that the connection to the last server ended.
-	Lost Reason = "lost"
-	// LameDuck means that the current server is shutting down.
-	LameDuck Reason = "lame duck"
-	// Draining means that a registry has marked the current server as draining.
-	Draining Reason = "draining"
-	// Requested means that the program has asked to move.
-	Requested Reason = "requested"
-	// Rebalance asks whether to move. The current server is a candidate, and
+	// ReasonFirstConnect means that the connection has never been up.
+	ReasonFirstConnect Reason = "first_connect"
+	// ReasonLost means that the connection to the last server ended.
+	ReasonLost Reason = "lost"
+	// ReasonLameDuck means that the current server is shutting down.
+	ReasonLameDuck Reason = "lame_duck"
+	// ReasonDraining means that a registry has marked the current server as draining.
+	ReasonDraining Reason = "draining"
+	// ReasonRequested means that the program has asked to move.
+	ReasonRequested Reason = "requested"
+	// ReasonRebalance asks whether to move. The current server is a candidate, and
 	// picking it means staying.
-	Rebalance Reason = "rebalance"
+	ReasonRebalance Reason = "rebalance"
 )
 
 // Attempt is what a selector knows when it picks.
@@ -88,7 +92,7 @@ type Attempt struct {
 // that the connection is leaving counts as tried.
 func (a Attempt) Tried(s discovery.Server) bool {
 	key := s.Key()
-	if leaving := a.Reason == LameDuck || a.Reason == Draining || a.Reason == Requested; leaving && key == a.Current.Key() {
+	if leaving := a.Reason == ReasonLameDuck || a.Reason == ReasonDraining || a.Reason == ReasonRequested; leaving && key == a.Current.Key() {
 		return true
 	}
 	return slices.ContainsFunc(a.Pending, func(p discovery.Server) bool { return p.Key() == key }) ||

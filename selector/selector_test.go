@@ -144,7 +144,7 @@ func TestOrder(t *testing.T) {
 
 func TestPreferPassesOnTheAttemptAndOtherErrors(t *testing.T) {
 	a := fleet(3)
-	a.Number, a.Reason = 7, selector.Lost
+	a.Number, a.Reason = 7, selector.ReasonLost
 	broken := errors.New("broken")
 	var asked []selector.Attempt
 	_, err := selector.PreferZone("b", selector.Func(func(_ context.Context, a selector.Attempt) (server, error) {
@@ -153,7 +153,7 @@ func TestPreferPassesOnTheAttemptAndOtherErrors(t *testing.T) {
 	})).Select(t.Context(), a)
 
 	require.ErrorIs(t, err, broken)
-	assert.Equal(t, []selector.Attempt{{Number: 7, Reason: selector.Lost, Candidates: a.Candidates[1:2]}}, asked)
+	assert.Equal(t, []selector.Attempt{{Number: 7, Reason: selector.ReasonLost, Candidates: a.Candidates[1:2]}}, asked)
 }
 
 func TestShares(t *testing.T) {

@@ -83,7 +83,10 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 
 	c, cfg := f.add("node", overLeaf, s)
 	cfg.Backends = []discovery.Backend{r.fromEtcd(c.listing), r.fromConsul(c.listing)}
-	node, err := leaf.Start(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true}, leaf.Remote{Upstream: cfg})
+	node, err := leaf.Start(t.Context(), leaf.Config{
+		Options: &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true},
+		Remotes: []leaf.Remote{{Upstream: cfg}},
+	})
 	require.NoError(t, err)
 	f.closers = append(f.closers, node.Shutdown)
 	c.Conn, err = nats.Connect(node.ClientURL(), nats.Timeout(testbed.Patience), nats.NoReconnect())

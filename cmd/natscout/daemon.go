@@ -109,14 +109,14 @@ func (d *daemon) open(cfg *failover.Config, named []config.Source) error {
 
 // observe sends cfg's events to log and to a new collector.
 func (d *daemon) observe(cfg *failover.Config, log *slog.Logger, labels prometheus.Labels) *metrics.Collector {
-	collector := metrics.New(labels)
+	collector := metrics.New(metrics.Config{ConstLabels: labels})
 	d.registry.MustRegister(collector)
 	cfg.OnEvent, cfg.Logger = collector.Observe, log
 	return collector
 }
 
 // serve runs what start returns until ctx ends, and then shuts it down.
-func (d *daemon) serve(ctx context.Context, start func() (service, error)) error {
+func (d *daemon) serve(ctx context.Context, start func(context.Context) (service, error)) error {
 	hangup := make(chan os.Signal, 1)
 	signal.Notify(hangup, syscall.SIGHUP)
 	defer signal.Stop(hangup)
@@ -129,7 +129,11 @@ func (d *daemon) serve(ctx context.Context, start func() (service, error)) error
 	}
 	defer stopHTTP()
 
-	s, err := start()
+	s, err := start(ctx)
+	if err != nil && ctx.Err() != nil {
+		d.log.Info("stopped")
+		return nil
+	}
 	if err != nil {
 		return err
 	}

@@ -60,7 +60,7 @@ SIGHUP reloads the server's own settings. A change of remotes needs a restart.`,
 		if d.check {
 			return d.checkLeaf(c)
 		}
-		return d.serve(cmd.Context(), func() (service, error) { return d.startLeaf(c) })
+		return d.serve(cmd.Context(), func(ctx context.Context) (service, error) { return d.startLeaf(ctx, c) })
 	}
 	return cmd
 }
@@ -76,7 +76,7 @@ func (d *daemon) checkLeaf(c *config.Leaf) error {
 	return d.reportValid("a leaf node that links "+strings.Join(links, "; "), c.Warnings)
 }
 
-func (d *daemon) startLeaf(c *config.Leaf) (service, error) {
+func (d *daemon) startLeaf(ctx context.Context, c *config.Leaf) (service, error) {
 	var node *leaf.Node
 	var track []func()
 	remotes := make([]leaf.Remote, len(c.Remotes))
@@ -86,7 +86,7 @@ func (d *daemon) startLeaf(c *config.Leaf) (service, error) {
 		track = append(track, func() { collector.Track(func() failover.Snapshot { return node.Snapshots()[i] }) })
 		remotes[i] = r.Remote
 	}
-	node, err := leaf.New(c.Options, remotes...)
+	node, err := leaf.New(ctx, leaf.Config{Options: c.Options, Remotes: remotes})
 	if err != nil {
 		return service{}, c.Scrub(err)
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -105,14 +106,14 @@ their token or password. Listening beyond loopback needs that token too.
 		if d.check {
 			return d.reportValid("a relay on "+c.Listen+" to "+backendNames(c.Upstream), nil)
 		}
-		return d.serve(cmd.Context(), func() (service, error) { return d.startRelay(c) })
+		return d.serve(cmd.Context(), func(ctx context.Context) (service, error) { return d.startRelay(ctx, c) })
 	}
 	return cmd
 }
 
-func (d *daemon) startRelay(c relay.Config) (service, error) {
+func (d *daemon) startRelay(ctx context.Context, c relay.Config) (service, error) {
 	collector := d.observe(&c.Upstream, d.log, nil)
-	r, err := relay.Listen(c)
+	r, err := relay.Listen(ctx, c)
 	if err != nil {
 		return service{}, err
 	}

@@ -69,7 +69,7 @@ func (s service) lookup(ctx context.Context, b *backend, r *net.Resolver) (answe
 	}
 	known := b.targets.lookup(ctx, r, targets)
 	for i, target := range targets {
-		found.servers[i].Settings.LastAddrs = known[target].addrs
+		found.servers[i].LastAddrs = known[target].addrs
 	}
 	return found, nil
 }

@@ -20,8 +20,8 @@ import (
 // client needs read and write access to the key.
 //
 // If two registrations have one ID, the later takes the key over. The earlier
-// leaves it alone, reports [discovery.StateUnknown], and returns only if the
-// key falls vacant.
+// leaves it alone, reports [discovery.StateUnknown], and takes the key again
+// only if it falls vacant.
 //
 // An invalid registration, such as one with credentials, is refused at once
 // with [discovery.ErrMisconfigured]. Otherwise the result is nil, unless the

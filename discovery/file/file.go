@@ -32,9 +32,9 @@ const maxSize = 16 << 20
 // Option adjusts the backend that [New] returns.
 type Option func(*backend)
 
-// PollEvery sets how often the file is read although the system has announced
+// RereadEvery sets how often the file is read although the system has announced
 // no change, as on a network file system. 0 means 5 seconds.
-func PollEvery(d time.Duration) Option { return func(b *backend) { b.every = d } }
+func RereadEvery(d time.Duration) Option { return func(b *backend) { b.every = d } }
 
 // Settle sets how long a list of lines, or a broken file, must stay unchanged
 // before it is believed, since its writer may not have finished. A valid JSON
@@ -84,7 +84,7 @@ func (b *backend) check() error {
 	case b.path == "":
 		return errors.New("the path of the server file is empty")
 	case b.every < 0:
-		return errors.New("file.PollEvery is negative")
+		return errors.New("file.RereadEvery is negative")
 	case b.settle < 0:
 		return errors.New("file.Settle is negative")
 	}

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
 	quick  = Settle(20 * time.Millisecond)
-	noPoll = PollEvery(time.Hour)
+	noPoll = RereadEvery(time.Hour)
 )
 
 func pollOnly(b *backend) { b.notifier = func(string) *notifier { return &notifier{} } }
@@ -67,7 +67,7 @@ func TestContract(t *testing.T) {
 	}{
 		"lines":        {"# servers\n", "\n", "\n", []Option{quick, noPoll}},
 		"JSON":         {"[", ",", "]", []Option{noPoll}},
-		"polling only": {"[", ",", "]", []Option{pollOnly, PollEvery(5 * time.Millisecond)}},
+		"polling only": {"[", ",", "]", []Option{pollOnly, RereadEvery(5 * time.Millisecond)}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "servers")
@@ -115,7 +115,7 @@ func TestSlowRewriteIsNotSeenHalfDone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "servers")
 		write(t, path, "a\nb\n")
-		events := watch(t, New(path, pollOnly, PollEvery(time.Millisecond)))
+		events := watch(t, New(path, pollOnly, RereadEvery(time.Millisecond)))
 		require.Equal(t, "[a b]", <-events)
 
 		for content, want := range map[string]string{"# new\ncc\ndd:4222\n": "[cc dd]", `["e", "f"]`: "[e f]"} {
@@ -161,7 +161,7 @@ func TestUnreadable(t *testing.T) {
 	require.Equal(t, dir+": is a directory", testbed.Receive(t, watch(t, New(dir))))
 	require.Equal(t, huge+": is over the limit of 16 MiB", testbed.Receive(t, watch(t, New(huge))))
 	require.ErrorIs(t, New(huge+"-not").Watch(t.Context(), nil), os.ErrNotExist)
-	for _, b := range []discovery.Backend{New(""), New(dir, PollEvery(-1)), New(dir, Settle(-1), nil)} {
+	for _, b := range []discovery.Backend{New(""), New(dir, RereadEvery(-1)), New(dir, Settle(-1), nil)} {
 		require.ErrorIs(t, b.Watch(t.Context(), nil), discovery.ErrMisconfigured)
 	}
 }

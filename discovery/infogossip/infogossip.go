@@ -6,18 +6,17 @@
 // authenticated INFO that has a list replaces the last one, and the list
 // outlives the connection that brought it.
 //
+// A gossiped server inherits the scheme, path, query, profile and Settings of
+// the server that announced it, and nothing else. One that is announced by IP
+// address is verified under the announcer's name.
+//
 // A WebSocket server that does not announce the address by which it was reached
 // is taken to be behind a reverse proxy. Its gossip would lead around that, and
 // is ignored unless the Policy has a Rewrite.
 package infogossip
 
 import (
-	"errors"
-	"fmt"
-	"strings"
-
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/address"
 )
 
 // Source is the [discovery.Server.Source] of a gossiped server.
@@ -46,55 +45,4 @@ type Policy struct {
 	// Rewrite, if set, changes each server that Filter kept: to turn an
 	// internal address into a reachable one, say, or to add a zone.
 	Rewrite func(discovery.Server) discovery.Server
-}
-
-// Servers turns the connect_urls that announcer sent into servers. They
-// inherit its scheme, path, query, profile and Settings, and nothing else; one
-// that is announced by IP address is verified under the announcer's name. An
-// entry that is more than a host and a port is skipped, with a
-// [discovery.RecordError].
-func (p Policy) Servers(announcer discovery.Server, connectURLs []string) (servers []discovery.Server, skipped []error) {
-	if p.Mode == Off {
-		return nil, nil
-	}
-	from, err := address.Parse(announcer.URL)
-	if err != nil {
-		return nil, []error{err}
-	}
-	for i, hostPort := range connectURLs {
-		addr, err := address.Parse(hostPort)
-		if err == nil && (!addr.Bare || addr.User != nil) {
-			err = errors.New("gossip may name only a host and a port")
-		}
-		if err == nil { // again, since the default port goes by the scheme
-			addr, err = address.Parse(from.Scheme + "://" + strings.TrimSpace(hostPort))
-		}
-		if err != nil {
-			skipped = append(skipped, &discovery.RecordError{Place: fmt.Sprintf("connect_urls[%d]", i), Err: err})
-			continue
-		}
-		addr.Path, addr.Query = from.Path, from.Query
-		s := discovery.Server{URL: addr.String(), Profile: announcer.Profile, Source: Source, Settings: announcer.Settings}.Clone()
-		s.Settings.TLSName, s.Settings.LastAddrs = tlsName(announcer, from, addr), nil
-		if p.Filter != nil && !p.Filter(s) {
-			continue
-		}
-		if p.Rewrite != nil {
-			s = p.Rewrite(s)
-		}
-		servers = append(servers, s)
-	}
-	return servers, skipped
-}
-
-// tlsName returns the name under which to verify addr. Clusters announce IP
-// addresses unless told otherwise, and certificates rarely list those.
-func tlsName(announcer discovery.Server, from, addr address.Address) string {
-	switch {
-	case !addr.IsIP():
-		return ""
-	case announcer.Settings.TLSName != "" || from.IsIP():
-		return announcer.Settings.TLSName
-	}
-	return from.Host
 }

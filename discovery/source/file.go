@@ -10,7 +10,7 @@ import (
 
 func openFile(u *url.URL) (Source, error) {
 	p := paramsOf(u)
-	opts := []file.Option{file.Settle(p.duration("settle")), file.PollEvery(p.duration("poll_every"))}
+	opts := []file.Option{file.Settle(p.duration("settle")), file.RereadEvery(p.duration("reread_every"))}
 	if err := p.done(); err != nil {
 		return Source{}, err
 	}

@@ -208,7 +208,7 @@ func TestFile(t *testing.T) {
 	path := write(t, filepath.Join(dir, "my servers"), "nats://a:1\n")
 	t.Chdir(dir)
 	for _, raw := range []string{"file://" + path, "file://localhost" + path, "file://./my%20servers"} {
-		assert.Equal(t, []string{"nats://a:1"}, urls(t, open(t, nil, raw+"?settle=1ms&poll_every=1s")), raw)
+		assert.Equal(t, []string{"nats://a:1"}, urls(t, open(t, nil, raw+"?settle=1ms&reread_every=1s")), raw)
 	}
 }
 

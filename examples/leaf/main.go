@@ -25,7 +25,7 @@ import (
 )
 
 // startLeaf is all that an edge site needs. Any backend can list the hubs.
-func startLeaf(primaryURL, standbyURL string) (*leaf.Node, error) {
+func startLeaf(ctx context.Context, primaryURL, standbyURL string) (*leaf.Node, error) {
 	hubs := static.Servers(
 		discovery.Server{URL: primaryURL, Settings: discovery.Settings{
 			Login:     &discovery.Login{User: "edge", Password: "primary-secret"},
@@ -35,11 +35,13 @@ func startLeaf(primaryURL, standbyURL string) (*leaf.Node, error) {
 			Login: &discovery.Login{User: "edge", Password: "standby-secret"},
 		}},
 	)
-	opts := &server.Options{ServerName: "edge", Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true}
-	return leaf.Start(opts, leaf.Remote{Upstream: failover.Config{
-		Backends:    []discovery.Backend{hubs},
-		MaxParallel: 1, // no racing: the standby waits until the primary has failed
-	}})
+	return leaf.Start(ctx, leaf.Config{
+		Options: &server.Options{ServerName: "edge", Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true},
+		Remotes: []leaf.Remote{{Upstream: failover.Config{
+			Backends:    []discovery.Backend{hubs},
+			MaxParallel: 1, // no racing: the standby waits until the primary has failed
+		}}},
+	})
 }
 
 func main() {
@@ -66,7 +68,7 @@ func run(ctx context.Context, out io.Writer) error {
 	}
 	defer standby.stop()
 
-	node, err := startLeaf(primary.webSocketURL, standby.leafURL)
+	node, err := startLeaf(ctx, primary.webSocketURL, standby.leafURL)
 	if err != nil {
 		return err
 	}

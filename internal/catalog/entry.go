@@ -7,6 +7,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/link"
 )
 
 // maxWarnings is how many flaws of one list are kept and reported.
@@ -54,7 +55,7 @@ func NewEntry(s discovery.Server, source string) (Entry, error) {
 	if login := URLLogin(addr); login != nil {
 		s.Settings.Login = login
 	}
-	secure := addr.Secure() || s.Settings.TLS != nil || s.Settings.GetTLS != nil || s.Settings.TLSFirst
+	secure := addr.Secure() || link.RequiresTLS(s.Settings)
 	return Entry{Server: s, Key: address.Key(s.URL), secure: secure}, nil
 }
 

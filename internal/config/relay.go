@@ -3,13 +3,12 @@ package config
 import (
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/text"
 	"github.com/natscout/natscout/relay"
 )
@@ -81,13 +80,10 @@ func PrepareRelay(c *relay.Config, urls []string, tokenName string) (err error) 
 	if c.Listen, err = ListenAddress(c.Listen); err != nil || c.Token != "" {
 		return err
 	}
-	if at, err := netip.ParseAddrPort(c.Listen); err != nil || !at.Addr().IsLoopback() {
+	if _, loopback, _ := address.Listen(c.Listen); !loopback {
 		return fmt.Errorf("listening on %s, which is not loopback, needs %s", text.Excerpt(c.Listen), tokenName)
 	}
-	lends := c.Upstream.Defaults.Login != nil
-	for _, profile := range c.Upstream.Profiles {
-		lends = lends || profile.Login != nil
-	}
+	lends := engine.HasLogin(c.Upstream)
 	for _, url := range urls {
 		a, err := address.Parse(url)
 		lends = lends || err == nil && a.User != nil
@@ -104,15 +100,12 @@ func ListenAddress(s string) (string, error) {
 	if !strings.Contains(s, ":") {
 		s = ":" + s
 	}
-	host, port, err := net.SplitHostPort(s)
+	s, _, err := address.Listen(s)
 	if err == nil {
-		_, err = strconv.ParseUint(port, 10, 16)
+		_, err = strconv.ParseUint(s[strings.LastIndexByte(s, ':')+1:], 10, 16)
 	}
 	if err != nil {
 		return "", errors.New("the address to listen on must be host:port, or a port")
 	}
-	if host == "" || strings.EqualFold(host, "localhost") {
-		host = "127.0.0.1"
-	}
-	return net.JoinHostPort(host, port), nil
+	return s, nil
 }

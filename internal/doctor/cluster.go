@@ -9,16 +9,16 @@ import (
 	"github.com/natscout/natscout/failover"
 )
 
-// gossip is what the servers that accepted the login announce.
-type gossip struct {
+// hearsay is what the servers that accepted the login announce.
+type hearsay struct {
 	announced map[string]bool // by key
 	// comparable says that some listed server is announced under the address
 	// that it is listed by. Only then does the absence of another mean anything.
 	comparable bool
 }
 
-func overhear(visits []*visit) gossip {
-	g := gossip{announced: map[string]bool{}}
+func overhear(visits []*visit) hearsay {
+	g := hearsay{announced: map[string]bool{}}
 	for _, v := range visits {
 		for _, entry := range v.announces {
 			g.announced[entry.Key] = true

@@ -15,7 +15,7 @@ import (
 )
 
 // diagnose returns all that there is to say of one server.
-func (v *visit) diagnose(g gossip) Findings {
+func (v *visit) diagnose(g hearsay) Findings {
 	findings := Findings{}
 	switch {
 	case v.cutShort:
@@ -55,7 +55,7 @@ func (v *visit) profileNote() Finding {
 	return finding(Note, UnknownProfile, cause, "Before blaming the server, run again with that profile's TLS and login settings as flags.")
 }
 
-func (v *visit) diagnoseFailure(g gossip) Finding {
+func (v *visit) diagnoseFailure(g hearsay) Finding {
 	if errors.Is(v.err, nats.ErrMaxConnectionsExceeded) || errors.Is(v.err, nats.ErrMaxAccountConnectionsExceeded) {
 		return fault(ServerFull, "The server or the account has reached its limit of connections.", `Raise "max_connections", or look for clients that leak them.`)
 	}
@@ -80,7 +80,7 @@ const awaitRestart = "Nothing, if it is being restarted. If it is gone for good,
 
 // diagnoseReach explains a failure to get a socket. A server in lame duck mode
 // has closed its listener, so from outside it looks like one that has stopped.
-func (v *visit) diagnoseReach(g gossip) Finding {
+func (v *visit) diagnoseReach(g hearsay) Finding {
 	refused := errors.Is(v.err, syscall.ECONNREFUSED)
 	switch {
 	case v.Gossiped:

@@ -62,9 +62,9 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 	visits := e.visitAll(ctx, listed)
 
 	report := &Report{Sources: sources, Servers: make([]Server, len(visits))}
-	gossip := overhear(visits)
+	heard := overhear(visits)
 	for i, v := range visits {
-		report.Servers[i] = v.describe(gossip)
+		report.Servers[i] = v.describe(heard)
 	}
 	report.Findings = compareClusters(report.Servers)
 	report.Verdict = report.verdict()

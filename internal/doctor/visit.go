@@ -12,6 +12,7 @@ import (
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/engine"
+	"github.com/natscout/natscout/internal/gossip"
 	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/text"
 )
@@ -97,7 +98,7 @@ func (e *exam) listen(v *visit) {
 	}
 	announcer := v.Server
 	announcer.Settings.TLSName = v.settings.TLSName // which may come from its profile
-	servers, _ := e.cfg.Gossip.Servers(announcer, urls)
+	servers, _ := gossip.Servers(e.cfg.Gossip, announcer, urls)
 	for _, s := range servers {
 		if entry, err := catalog.NewEntry(s, s.Source); err == nil {
 			entry.Gossiped = true
@@ -107,7 +108,7 @@ func (e *exam) listen(v *visit) {
 }
 
 // describe turns the facts into the report's entry.
-func (v *visit) describe(g gossip) Server {
+func (v *visit) describe(g hearsay) Server {
 	s := Server{
 		URL: v.String(), Source: text.Escape(v.Source), Announced: g.announced[v.Key],
 		Name: text.Excerpt(v.Name), Profile: text.Excerpt(v.Profile), Draining: v.Draining,

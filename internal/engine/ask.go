@@ -7,6 +7,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/internal/lineup"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -23,23 +24,17 @@ const (
 	pageSize  = 100
 )
 
-// orderer is a built-in selector. Order returns the indexes of the candidates
-// that it would pick, in turn, or false if it cannot tell.
+// orderer is a built-in selector.
 type orderer interface {
-	Order(selector.Attempt) ([]int, bool)
+	Order(selector.Attempt) lineup.Lineup
 }
 
 // pick is the selector's answer.
 type pick struct {
 	server discovery.Server
 	err    error
-	only   string // the key of the candidate, if it was offered alone from the queue
-	order  *order // in place of a server
-}
-
-type order struct {
-	indexes []int
-	known   bool
+	only   string         // the key of the candidate, if it was offered alone from the queue
+	order  *lineup.Lineup // in place of a server
 }
 
 // ask calls the selector and delivers exactly one pick.
@@ -55,11 +50,10 @@ func (r *round) ask(ctx context.Context) <-chan pick {
 		a.Candidates = r.onOffer()
 	}
 	sorter, long := sel.(orderer)
-	long = long && !r.unordered && len(r.errors) >= longAfter && len(a.Candidates) >= longOffer && a.Reason != selector.Rebalance
+	long = long && !r.unordered && len(r.errors) >= longAfter && len(a.Candidates) >= longOffer && a.Reason != selector.ReasonRebalance
 	call := func(ctx context.Context) (p pick) {
 		if long {
-			p.order = new(order)
-			p.order.indexes, p.order.known = sorter.Order(a)
+			p.order = new(sorter.Order(a))
 		} else {
 			p.server, p.err = sel.Select(ctx, a)
 		}
@@ -107,10 +101,10 @@ func (r *round) describe(a *selector.Attempt) {
 
 // enqueue moves candidates from the tier on offer to the queue. Draining ones
 // stay, since other tiers may come before them.
-func (r *round) enqueue(o order) {
+func (r *round) enqueue(o lineup.Lineup) {
 	tier := r.offers.first()
-	queued, all := make([]bool, len(*tier)), len(o.indexes) > 0 && (*tier)[o.indexes[0]].Draining
-	for _, i := range o.indexes {
+	queued, all := make([]bool, len(*tier)), len(o.Indexes) > 0 && (*tier)[o.Indexes[0]].Draining
+	for _, i := range o.Indexes {
 		if c := (*tier)[i]; all || !c.Draining {
 			r.queue, queued[i] = append(r.queue, c), true
 		}
@@ -121,7 +115,7 @@ func (r *round) enqueue(o order) {
 			rest = append(rest, c)
 		}
 	}
-	if *tier = rest; !o.known {
+	if *tier = rest; o.Unknown {
 		r.unordered = true
 	} else if len(r.queue) == 0 {
 		r.decline()

@@ -5,23 +5,35 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/selector"
 )
+
+const selectorSource = "selector"
+
+// ownSources are the sources of servers that are not backends.
+var ownSources = []string{infogossip.Source, catalog.RefresherSource, selectorSource}
 
 // Check reports, by its name, the first field of cfg that can never work.
 func Check(cfg failover.Config) error {
 	if len(cfg.Backends) == 0 && cfg.Selector == nil && cfg.Refresher == nil {
 		return errors.New("Config has no Backends, Selector or Refresher") //nolint:staticcheck // a type's name
 	}
-	if i := slices.Index(cfg.Backends, nil); i >= 0 {
-		return fmt.Errorf("Config.Backends[%d] is nil", i)
+	for i, b := range cfg.Backends {
+		if b == nil {
+			return fmt.Errorf("Config.Backends[%d] is nil", i)
+		}
+		if named, ok := b.(fmt.Stringer); ok && slices.Contains(ownSources, named.String()) {
+			return fmt.Errorf("Config.Backends[%d] has the name %q, which is taken by one of natscout's own sources", i, named)
+		}
 	}
 	for _, field := range []struct {
 		name  string
@@ -107,4 +119,11 @@ func SettingsFor(cfg *failover.Config, s discovery.Server) (discovery.Settings, 
 	base.Proxy = cmp.Or(own.Proxy, base.Proxy)
 	base.Resolver = cmp.Or(own.Resolver, base.Resolver)
 	return base, link.CheckSettings(base)
+}
+
+// HasLogin reports whether the defaults or a profile of cfg hold credentials.
+func HasLogin(cfg failover.Config) bool {
+	return slices.ContainsFunc(append(slices.Collect(maps.Values(cfg.Profiles)), cfg.Defaults), func(s discovery.Settings) bool {
+		return s.Login != nil && !reflect.ValueOf(*s.Login).IsZero()
+	})
 }

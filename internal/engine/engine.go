@@ -17,6 +17,7 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/gossip"
 	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/wire"
@@ -56,8 +57,9 @@ type Engine struct {
 	tenures map[*tenure]struct{} // whose streams are open
 }
 
-// New checks cfg and starts to watch its backends.
-func New(cfg failover.Config, opts Options) (*Engine, error) {
+// Start checks cfg, starts to watch its backends, and returns when a first search
+// should begin or ctx has ended. It fails if a backend is misconfigured.
+func Start(ctx context.Context, cfg failover.Config, opts Options) (*Engine, error) {
 	if err := Check(cfg); err != nil {
 		return nil, err
 	}
@@ -83,6 +85,16 @@ func New(cfg failover.Config, opts Options) (*Engine, error) {
 	if cfg.ProbeEvery > 0 {
 		e.probed = make(chan struct{})
 		go e.probe()
+	}
+	if err := e.catalog.AwaitFirst(ctx); err != nil {
+		e.Close()
+		return nil, err
+	}
+	if e.probed != nil {
+		select {
+		case <-e.probed:
+		case <-ctx.Done():
+		}
 	}
 	return e, nil
 }
@@ -151,7 +163,7 @@ func (e *Engine) heard(l *link.Link, info wire.Info, quiet bool) {
 }
 
 func (e *Engine) applyGossip(a announcement) {
-	news := e.catalog.SetGossip(e.cfg.Gossip.Servers(a.from, a.urls))
+	news := e.catalog.SetGossip(gossip.Servers(e.cfg.Gossip, a.from, a.urls))
 	if news && !a.quiet && e.opts.Discovered != nil {
 		e.discovered.put(struct{}{})
 	}

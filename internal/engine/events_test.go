@@ -33,7 +33,7 @@ func TestEvents(t *testing.T) {
 			`list changed source=static size=2 added=2 changed=0 removed=0`,
 			`attempt failed server=nats://dead:4222 source=static stage=tcp number=1 duration=0s error="connection refused"`,
 			`attempt succeeded server=nats://up:4222 source=static stage=login number=2 duration=0s`,
-			`connected server=nats://up:4222 source=static transport=tcp reason="first connect" attempts=2 duration=0s`,
+			`connected server=nats://up:4222 source=static transport=tcp reason=first_connect attempts=2 duration=0s`,
 			`disconnected server=nats://up:4222 error=EOF`,
 		}, lines)
 		require.Contains(t, log.String(), `level=WARN msg="attempt failed" server=nats://dead:4222 source=static stage=tcp`)

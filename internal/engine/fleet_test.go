@@ -52,9 +52,8 @@ func (f *fleet) join(clients int, cfg failover.Config) {
 		}
 	}
 	for range clients {
-		e, err := engine.New(cfg, engine.Options{Network: link.Network{NoLookup: true, Custom: f.dial}})
+		e, err := engine.Start(f.t.Context(), cfg, engine.Options{Network: link.Network{NoLookup: true, Custom: f.dial}})
 		require.NoError(f.t, err)
-		require.NoError(f.t, e.AwaitBackends(f.t.Context()))
 		s := e.Session(engine.Client{Leave: func(from, _ *link.Stream) error { return from.Close() }})
 		f.sessions = append(f.sessions, s)
 		if cfg.Rebalance > 0 {

@@ -27,19 +27,6 @@ type Limits struct {
 	Failed func(error)
 }
 
-// AwaitBackends waits until the first search should start. Its error is that
-// of a misconfigured backend.
-func (e *Engine) AwaitBackends(ctx context.Context) error {
-	err := e.catalog.AwaitFirst(ctx)
-	if err == nil && e.probed != nil {
-		select {
-		case <-e.probed:
-		case <-ctx.Done():
-		}
-	}
-	return err
-}
-
 // Connect ends the session's stream, if it has one, and finds another. After a
 // failed search it goes on where that one stopped: with a backoff.
 func (s *Session) Connect(ctx context.Context, limits Limits) (*link.Stream, error) {

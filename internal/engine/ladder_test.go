@@ -34,7 +34,7 @@ func TestLadder(t *testing.T) {
 		for _, e := range eventsOf[failover.Escalated](&w.events) {
 			steps = append(steps, fmt.Sprint(e.Round, " ", e.Step))
 		}
-		require.Equal(t, []string{"1 ask backends", "1 ask refresher", "1 back off", "2 ask backends", "2 ask refresher", "2 give up"}, steps)
+		require.Equal(t, []string{"1 ask_backends", "1 ask_refresher", "1 back_off", "2 ask_backends", "2 ask_refresher", "2 give_up"}, steps)
 	})
 
 	bubble(t, "stops at a backend that knows better when asked again", func(t *testing.T) {

@@ -77,10 +77,9 @@ func BenchmarkDeadRound(b *testing.B) {
 				for i := range urls {
 					urls[i] = fmt.Sprint("127.0.0.1:", i+1)
 				}
-				e, err := engine.New(failover.Config{Backends: []discovery.Backend{static.New(urls...)}, Selector: s}, engine.Options{Network: refuse})
+				e, err := engine.Start(b.Context(), failover.Config{Backends: []discovery.Backend{static.New(urls...)}, Selector: s}, engine.Options{Network: refuse})
 				require.NoError(b, err)
 				defer e.Close()
-				require.NoError(b, e.AwaitBackends(b.Context()))
 				for b.Loop() {
 					_, err := e.Session(engine.Client{}).Connect(b.Context(), engine.Limits{Rounds: 1})
 					var failed *failover.ConnectError

@@ -16,7 +16,7 @@ import (
 
 var (
 	errSameServer = errors.New("it is the server in use, by another address")
-	errCannotMove = errors.New("the connection may not reconnect")
+	errCannotMove = fmt.Errorf("the connection may not reconnect, so a move is an %w", errors.ErrUnsupported)
 )
 
 // Move leaves the current server for the selector's next pick, once that has
@@ -31,7 +31,7 @@ func (s *Session) Move(ctx context.Context) error {
 	case !t.canMove():
 		return errCannotMove
 	}
-	next, err := t.move(ctx, t.newSearch(selector.Requested), (*round).climb)
+	next, err := t.move(ctx, t.newSearch(selector.ReasonRequested), (*round).climb)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func (t *tenure) move(ctx context.Context, q *search, run func(*round, context.C
 		return nil, nats.ErrDisconnected
 	}
 	defer func() {
-		if err != nil && t.Context().Err() == nil && (q.reason != selector.Rebalance || q.attempts > 0) {
+		if err != nil && t.Context().Err() == nil && (q.reason != selector.ReasonRebalance || q.attempts > 0) {
 			e.events.emit(failover.Stayed{Server: t.server.Clone(), Reason: q.reason, Err: err})
 		}
 	}()
@@ -152,17 +152,21 @@ func (t *tenure) splice(ctx context.Context, next *tenure, moved failover.Moved)
 }
 
 func (t *tenure) leave(next *tenure, moved failover.Moved) error {
-	if t.client.Fleeting {
+	t.planned.Store(true)
+	moved.To = next.server.Clone()
+	if s := t.session; t.client.Fleeting {
 		_ = next.Close()
+		s.mu.Lock()
+		s.left = moved.Reason
+		s.mu.Unlock()
+		s.engine.events.emit(moved)
 		return t.client.Leave(t.Stream, nil)
 	}
-	t.planned.Store(true)
 	if err := t.client.Leave(t.Stream, next.Stream); err != nil {
 		t.planned.Store(false)
 		_ = next.Close()
 		return err
 	}
-	moved.To = next.server.Clone()
 	next.events = append(next.events, moved)
 
 	s := t.session

@@ -152,7 +152,7 @@ func TestHoldDown(t *testing.T) {
 				}
 				returns := 0
 				for _, moved := range eventsOf[failover.Moved](&f.events) {
-					if moved.Reason == selector.Rebalance {
+					if moved.Reason == selector.ReasonRebalance {
 						returns++
 					}
 				}

@@ -58,17 +58,17 @@ func (r *round) unspend(key string) bool {
 func (r *round) sortOffers() {
 	q, entries := r.search, r.view.Entries
 	r.queue, r.paged, r.shown = nil, false, nil
-	if q.reason == selector.Rebalance {
+	if q.reason == selector.ReasonRebalance {
 		entries = q.leaving.rivals(r.view.List)
 	}
 	r.offers = r.session.engine.health.tiers(entries, func(e catalog.Entry) bool {
-		if _, spent := r.spent[e.Key]; spent || q.leaving == nil || q.reason == selector.Rebalance {
+		if _, spent := r.spent[e.Key]; spent || q.leaving == nil || q.reason == selector.ReasonRebalance {
 			return !spent
 		}
 		// To move to a draining server of one's own accord is to move twice.
-		return e.Key != q.leaving.key && (!e.Draining || q.reason == selector.Requested)
+		return e.Key != q.leaving.key && (!e.Draining || q.reason == selector.ReasonRequested)
 	})
-	if q.reason == selector.Rebalance { // the hold-down stands in for the cooldown
+	if q.reason == selector.ReasonRebalance { // the hold-down stands in for the cooldown
 		r.offers = tiers{slices.Concat(r.offers[:]...)}
 		slices.SortStableFunc(r.offers[0], func(a, b selector.Candidate) int { return r.view.Index(a.Key()) - r.view.Index(b.Key()) })
 	}
@@ -93,7 +93,7 @@ func (r *round) withdraw(e catalog.Entry) {
 // end, if its selector has to see each offer. The best priorities come first.
 func (r *round) turnToPages() {
 	_, sorts := r.session.engine.cfg.Selector.(orderer)
-	if r.paged || len(r.errors) < pageAfter || sorts && !r.unordered || r.search.reason == selector.Rebalance {
+	if r.paged || len(r.errors) < pageAfter || sorts && !r.unordered || r.search.reason == selector.ReasonRebalance {
 		return
 	}
 	r.paged, r.shown = true, nil

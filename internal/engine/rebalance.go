@@ -1,17 +1,14 @@
 package engine
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"time"
 
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -22,12 +19,12 @@ func (t *tenure) rebalance() {
 		if t.due() != "" {
 			continue // it is leaving anyway
 		}
-		rival, err := t.find(ctx, t.newSearch(selector.Rebalance), (*round).run)
+		rival, err := t.find(ctx, t.newSearch(selector.ReasonRebalance), (*round).run)
 		if err != nil || !rival.outlastsHoldDown(ctx) {
 			continue
 		}
 		// The lists may have changed meanwhile, so the selector is asked again.
-		_, _ = t.move(ctx, t.newSearch(selector.Rebalance), func(r *round, ctx context.Context) *link.Link {
+		_, _ = t.move(ctx, t.newSearch(selector.ReasonRebalance), func(r *round, ctx context.Context) *link.Link {
 			l := r.run(ctx)
 			if l != nil && l.Server.Key() != rival.key {
 				_ = l.Close()
@@ -59,7 +56,7 @@ func (t *tenure) rivals(list catalog.List) []catalog.Entry {
 func (t *tenure) outlastsHoldDown(ctx context.Context) bool {
 	e := t.session.engine
 	defer t.Close()
-	go t.idle()
+	go t.Idle()
 	over := time.NewTimer(e.health.probation(t.key))
 	defer over.Stop()
 
@@ -78,19 +75,6 @@ func (t *tenure) outlastsHoldDown(ctx context.Context) bool {
 		view = e.catalog.View()
 		if now, listed := view.Find(t.key); wasListed && (!listed || now.Rank > was.Rank || now.Draining) {
 			t.Abort(errors.New("it left the list during its hold-down"))
-		}
-	}
-}
-
-// idle answers the server's PINGs until the stream ends.
-func (t *tenure) idle() {
-	for r := bufio.NewReaderSize(t.Stream, 1024); ; {
-		line, err := r.ReadBytes('\n')
-		if err != nil {
-			return
-		}
-		if op, _ := wire.Parse(line); op == wire.Ping {
-			_, _ = io.WriteString(t.Stream, wire.PongLine) // a failure reaches the reader too
 		}
 	}
 }

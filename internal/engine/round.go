@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -90,7 +91,7 @@ func (r *round) run(ctx context.Context) *link.Link {
 		case <-changed:
 		case <-stagger.C:
 			// Rebalancing is in no hurry, and wants the first pick, not the fastest.
-			if len(r.pending) > 0 && width < cfg.MaxParallel && r.search.reason != selector.Rebalance {
+			if len(r.pending) > 0 && width < cfg.MaxParallel && r.search.reason != selector.ReasonRebalance {
 				width = min(width*widening, cfg.MaxParallel)
 				stagger.Reset(cfg.Stagger)
 			}
@@ -142,7 +143,7 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 	}
 	picked, err := catalog.Entry{}, p.err
 	if err == nil {
-		picked, err = catalog.NewEntry(p.server, "selector")
+		picked, err = catalog.NewEntry(p.server, selectorSource)
 	}
 	if err != nil {
 		r.causes = append(r.causes, fmt.Errorf("selector: %w", err))
@@ -164,7 +165,7 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 	if r.spent[listed.Key] = listed; p.only == "" {
 		r.withdraw(listed)
 	}
-	if p.server.Source == "" && picked.Profile == "" && picked.Settings.IsZero() {
+	if p.server.Source == "" && picked.Profile == "" && reflect.ValueOf(picked.Settings).IsZero() {
 		picked, listed = listed, picked // a bare URL stands for the listed record
 	}
 	if !listed.Gossiped {

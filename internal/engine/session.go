@@ -55,14 +55,16 @@ type Session struct {
 	next    *tenure          // waits for Connect, after an ordinary move
 	server  discovery.Server // of the current tenure, or of the last
 	flaps   int              // of that server, when it was lost
+	left    selector.Reason  // why a fleeting client was sent away from it, if it was
 }
 
 // search counts what has been tried to find one server.
 type search struct {
 	client  Client
 	reason  selector.Reason
-	leaving *tenure // for a planned move
-	avoid   string  // the ID of that tenure's server
+	after   selector.Reason // of the move that began the outage, if one did
+	leaving *tenure         // for a planned move
+	avoid   string          // the ID of that tenure's server
 	failed  func(error)
 
 	since    time.Time
@@ -113,9 +115,9 @@ func (s *Session) resume() *search {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.outage == nil {
-		s.outage = &search{reason: selector.Lost, since: time.Now()}
+		s.outage, s.left = &search{reason: selector.ReasonLost, after: s.left, since: time.Now()}, ""
 		if s.server.URL == "" {
-			s.outage.reason = selector.FirstConnect
+			s.outage.reason = selector.ReasonFirstConnect
 		}
 		select {
 		case <-s.hurry: // it was meant for an earlier outage

@@ -30,7 +30,7 @@ func TestUserCodeThatNeverReturnsWedgesNothing(t *testing.T) {
 	}{
 		"selector": {false, func(cfg *failover.Config, hang func()) {
 			cfg.Selector = selector.Func(func(ctx context.Context, a selector.Attempt) (discovery.Server, error) {
-				if a.Reason == selector.Lost {
+				if a.Reason == selector.ReasonLost {
 					hang()
 				}
 				return selector.Default().Select(ctx, a)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -39,7 +40,8 @@ func (s *Session) open(l *link.Link, q *search) *tenure {
 	t := &tenure{session: s, client: q.client, server: l.Server, key: l.Server.Key(), born: time.Now(), begun: make(chan struct{})}
 	t.mover = newMailbox(func(struct{}) { t.leaveWhileDue() })
 	t.events = []failover.Event{failover.Connected{
-		Server: t.server.Clone(), Reason: q.reason, Transport: l.Transport(), Attempts: q.attempts, Duration: t.born.Sub(q.since),
+		Server: t.server.Clone(), Reason: cmp.Or(q.after, q.reason), Transport: l.Transport(),
+		Attempts: q.attempts, Duration: t.born.Sub(q.since),
 	}}
 
 	e.mu.Lock() // keeps the End hook waiting until the stream is on record
@@ -128,10 +130,10 @@ func (t *tenure) isCurrent() bool {
 // due returns the reason to leave the server, if there is one.
 func (t *tenure) due() selector.Reason {
 	if t.lameDuck.Load() {
-		return selector.LameDuck
+		return selector.ReasonLameDuck
 	}
 	if e, _ := t.session.engine.catalog.View().Find(t.key); e.Draining {
-		return selector.Draining
+		return selector.ReasonDraining
 	}
 	return ""
 }

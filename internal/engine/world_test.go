@@ -81,11 +81,10 @@ func newWorld(t *testing.T, cfg failover.Config) *world {
 		cfg.Selector = selector.Ordered()
 	}
 	var err error
-	w.Engine, err = engine.New(cfg, engine.Options{Network: link.Network{NoLookup: true, Custom: w.dial}})
+	w.Engine, err = engine.Start(t.Context(), cfg, engine.Options{Network: link.Network{NoLookup: true, Custom: w.dial}})
 	require.NoError(t, err)
 	t.Cleanup(w.Close)
 	w.session = w.Session(engine.Client{})
-	require.NoError(t, w.AwaitBackends(t.Context()))
 	return w
 }
 

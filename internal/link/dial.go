@@ -75,7 +75,7 @@ func (r *route) resolve(ctx context.Context) ([]string, error) {
 	ctx, cancel := r.dialer.stageContext(ctx)
 	defer cancel()
 	hosts, err := cmp.Or(r.Settings.Resolver, r.dialer.Net.Resolver).LookupHost(ctx, r.addr.Host)
-	switch last := r.Server.Settings.LastAddrs; {
+	switch last := r.Server.LastAddrs; {
 	case err != nil && len(last) > 0:
 		for _, addr := range last {
 			hosts = append(hosts, addr.String())

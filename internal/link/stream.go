@@ -117,6 +117,11 @@ func (s *Stream) await(ctx context.Context, done func() bool) bool {
 // Abort ends the stream at once. Reads and writes then fail with cause.
 func (s *Stream) Abort(cause error) { s.end(cause) }
 
+// AbortAfter calls [Stream.Abort] after d, unless the timer is stopped.
+func (s *Stream) AbortAfter(d time.Duration, cause error) *time.Timer {
+	return time.AfterFunc(d, func() { s.Abort(cause) })
+}
+
 func (s *Stream) end(cause error) {
 	s.once.Do(func() {
 		if cause == nil {

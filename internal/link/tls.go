@@ -10,15 +10,19 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/wire"
 )
+
+// RequiresTLS reports whether s asks for TLS, whatever the URL says.
+func RequiresTLS(s discovery.Settings) bool { return s.TLS != nil || s.GetTLS != nil || s.TLSFirst }
 
 // prepareTLS settles this attempt's TLS configuration. There is one even when
 // the settings ask for none, since the server may.
 func (r *route) prepareTLS(ctx context.Context) error {
 	s := r.Settings
-	r.tlsRequired = r.addr.Secure() || s.TLS != nil || s.GetTLS != nil || s.TLSFirst
+	r.tlsRequired = r.addr.Secure() || RequiresTLS(s)
 	cfg := s.TLS
 	if s.GetTLS != nil {
 		ctx, cancel := r.dialer.stageContext(ctx)

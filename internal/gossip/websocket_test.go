@@ -1,4 +1,4 @@
-package infogossip_test
+package gossip_test
 
 import (
 	"testing"
@@ -8,12 +8,13 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/internal/gossip"
 )
 
 func TestWebSocketAnnouncer(t *testing.T) {
 	settings := discovery.Settings{WebSocket: &discovery.WebSocket{NoMasking: true}, Proxy: &discovery.Proxy{URL: "proxy:3128"}}
 	announcer := discovery.Server{URL: "wss://a/nats?key=1", Settings: settings}
-	servers, skipped := infogossip.Policy{}.Servers(announcer, []string{"b:8443", "c", "d:1/other"})
+	servers, skipped := gossip.Servers(infogossip.Policy{}, announcer, []string{"b:8443", "c", "d:1/other"})
 	assert.Len(t, skipped, 1)
 	require.Len(t, servers, 2)
 	assert.Equal(t, "wss://b:8443/nats?key=1", servers[0].URL)

@@ -1,4 +1,4 @@
-package infogossip_test
+package gossip_test
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/internal/gossip"
 )
 
 func TestPolicy(t *testing.T) {
@@ -28,7 +29,7 @@ func TestPolicy(t *testing.T) {
 		"filter":               {infogossip.Policy{Filter: notA}, "[nats://[::1]:2]"},
 		"filter, then rewrite": {infogossip.Policy{Filter: notA, Rewrite: toA}, "[nats://a:1]"},
 	} {
-		got, skipped := tc.policy.Servers(discovery.Server{URL: "seed"}, []string{"A:1", "[::1]:2"})
+		got, skipped := gossip.Servers(tc.policy, discovery.Server{URL: "seed"}, []string{"A:1", "[::1]:2"})
 		assert.Empty(t, skipped, name)
 		assert.Equal(t, tc.want, fmt.Sprint(got), name)
 	}
@@ -36,7 +37,7 @@ func TestPolicy(t *testing.T) {
 
 func TestWhatIsInherited(t *testing.T) {
 	settings := discovery.Settings{TLSFirst: true, Login: &discovery.Login{Token: "t"}}
-	got, _ := infogossip.Policy{}.Servers(discovery.Server{
+	got, _ := gossip.Servers(infogossip.Policy{}, discovery.Server{
 		URL: "tls://seed", Name: "n", Zone: "z", Priority: 1, Weight: 2, Draining: true,
 		Profile: "p", Labels: map[string]string{"k": "v"}, Source: "static", Settings: settings,
 	}, []string{"a:1"})
@@ -46,7 +47,7 @@ func TestWhatIsInherited(t *testing.T) {
 
 func TestOnlyAHostAndAPortAreTaken(t *testing.T) {
 	for _, entry := range []string{"nats://a:1", "u:hunter2@a:1", "a:1/path", "a:0", "", "a:1\r\nPUB"} {
-		got, skipped := infogossip.Policy{}.Servers(discovery.Server{URL: "tls://seed"}, []string{"b:1", entry})
+		got, skipped := gossip.Servers(infogossip.Policy{}, discovery.Server{URL: "tls://seed"}, []string{"b:1", entry})
 		assert.Equal(t, "[tls://b:1]", fmt.Sprint(got), entry)
 		require.Len(t, skipped, 1, entry)
 		require.ErrorContains(t, skipped[0], "skipped connect_urls[1]: ")
@@ -63,7 +64,7 @@ func TestNameToVerify(t *testing.T) {
 		{"tls://10.0.0.1", "seed", "other:1", ""},
 	} {
 		announcer := discovery.Server{URL: tc.announcer, Settings: discovery.Settings{TLSName: tc.itsName}}
-		got, _ := infogossip.Policy{}.Servers(announcer, []string{tc.entry})
+		got, _ := gossip.Servers(infogossip.Policy{}, announcer, []string{tc.entry})
 		require.Len(t, got, 1)
 		assert.Equal(t, tc.want, got[0].Settings.TLSName, "%+v", tc)
 	}
