@@ -75,6 +75,10 @@ func (t *table) deliver(s *sub) {
 // count notes the deliveries in what the client reads, and returns how much it
 // has taken: all, or with stop, up to the first gap between frames.
 func (t *table) count(data []byte, stop bool) int {
+	var (
+		head []byte // of the last message's line, through its sid
+		to   *sub
+	)
 	for n := 0; ; {
 		skip := min(t.payload, len(data)-n)
 		n, t.payload = n+skip, t.payload-skip
@@ -92,8 +96,13 @@ func (t *table) count(data []byte, stop bool) int {
 		}
 		if size := wire.PayloadSize(line); size >= 0 {
 			t.payload = size + len("\r\n")
-			_, sid := addressee(line)
-			t.deliver(t.find(sid))
+			if head == nil || !bytes.HasPrefix(line, head) { // a busy stream repeats it
+				subject, sid := addressee(line)
+				if head, to = nil, t.find(sid); len(sid) > 0 {
+					head = line[:bytes.IndexByte(line, ' ')+len(subject)+len(sid)+3]
+				}
+			}
+			t.deliver(to)
 		}
 	}
 }
