@@ -14,7 +14,9 @@ import (
 func connectScenarios() []scenario {
 	ms := []figure{{unit: "ms"}}
 	return []scenario{
-		{name: "first connect", figures: ms, turns: 301, start: healthyConnect},
+		{name: "first connect, TCP", figures: ms, turns: 1001, start: overTCP.firstConnect},
+		{name: "first connect, TLS", figures: ms, turns: 1001, start: overTLS.firstConnect},
+		{name: "first connect, WebSocket", figures: ms, turns: 1001, start: overWebSocket.firstConnect},
 		{name: "silent servers, first connect", figures: ms, turns: len(healthyPlaces), overlap: true, start: silentConnect},
 		{
 			name: "idle connection", turns: 5, start: idleConnections,
@@ -23,21 +25,22 @@ func connectScenarios() []scenario {
 	}
 }
 
-func timeConnect(t *testing.T, c contender, to target, opts ...nats.Option) []float64 {
-	start := time.Now()
-	c.connect(t, to, opts...)
-	return []float64{millis(time.Since(start))}
-}
-
-func healthyConnect(t *testing.T) trial {
-	to := at(testbed.StartServer(t).URL())
-	return func(t *testing.T, c contender, _ int) []float64 { return timeConnect(t, c, to) }
+func (tr transport) firstConnect(t *testing.T) trial {
+	_, s := tr.start(t, testbed.NewCA(t))
+	return func(t *testing.T, c contender, _ int) []float64 {
+		start := time.Now()
+		to, opts := reach(c, s)
+		c.connect(t, to, opts...)
+		return []float64{millis(time.Since(start))}
+	}
 }
 
 func silentConnect(t *testing.T) trial {
 	list := startSilentList(t)
 	return func(t *testing.T, c contender, turn int) []float64 {
-		return timeConnect(t, c, at(list(turn)...), nats.DontRandomize())
+		start := time.Now()
+		c.connect(t, at(list(turn)...), nats.DontRandomize())
+		return []float64{millis(time.Since(start))}
 	}
 }
 

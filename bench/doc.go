@@ -23,8 +23,8 @@
 // In a turn each contender has one trial, and the order changes from turn to
 // turn. A cell is the median of the trials and their range. A ratio is
 // natscout's median over the peer's; in the steady rows it is the median of the
-// turns' ratios, since a machine's speed drifts. Those rows take new
-// connections every five turns, since one can be 5% off for its whole life.
+// turns' ratios, since a machine's speed drifts, and ± is the half-width of its
+// 95% confidence interval.
 // Trials that mostly wait overlap, each with its own server to lose.
 //
 // A failover lasts until a request has made a round trip through a subscription

@@ -22,15 +22,15 @@ func leafScenarios() []scenario {
 	all := []scenario{{name: "leaf failover", figures: []figure{{unit: "ms"}}, turns: 7, defaultTurns: 2, start: leafFailover}}
 	for _, l := range []load{{name: "128 B", size: 128, deliver: true}, {name: "16 KiB", size: 16 << 10, deliver: true}} {
 		all = append(all,
-			scenario{name: "leaf throughput, to the hub, " + l.name, figures: throughput, turns: steadyTurns, start: l.acrossLeaf(true)},
-			scenario{name: "leaf throughput, from the hub, " + l.name, figures: throughput, turns: steadyTurns, start: l.acrossLeaf(false)},
+			scenario{name: "leaf throughput, to the hub, " + l.name, figures: throughput, turns: steadyTurns / 2, start: l.acrossLeaf(true)},
+			scenario{name: "leaf throughput, from the hub, " + l.name, figures: throughput, turns: steadyTurns / 2, start: l.acrossLeaf(false)},
 		)
 	}
 	return all
 }
 
 // startLeaf starts a leaf node that tries hubs in order.
-func (c contender) startLeaf(t *testing.T, hubs ...string) (clientURL string, stop func()) {
+func (c contender) startLeaf(t *testing.T, hubs ...string) (clientURL string) {
 	if c.kind == kindNatscout {
 		node, err := leaf.Start(t.Context(), leaf.Config{
 			Options: &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true},
@@ -38,7 +38,7 @@ func (c contender) startLeaf(t *testing.T, hubs ...string) (clientURL string, st
 		})
 		require.NoError(t, err)
 		t.Cleanup(node.Shutdown)
-		return node.ClientURL(), node.Shutdown
+		return node.ClientURL()
 	}
 
 	remote := &server.RemoteLeafOpts{NoRandomize: true}
@@ -53,7 +53,7 @@ func (c contender) startLeaf(t *testing.T, hubs ...string) (clientURL string, st
 			o.LeafNode.ReconnectInterval, remote.Compression.Mode = 10*time.Millisecond, server.CompressionOff
 		}
 	})
-	return s.URL(), s.Stop
+	return s.URL()
 }
 
 func startLeafHub(t *testing.T) *testbed.Server {
@@ -65,18 +65,13 @@ func startLeafHub(t *testing.T) *testbed.Server {
 func (l load) acrossLeaf(up bool) func(*testing.T) trial {
 	return func(t *testing.T) trial {
 		hub := startLeafHub(t)
-		return renewing(func(c contender) (sampler, func()) {
-			edge, stop := c.startLeaf(t, hub.WebSocketURL())
-			pub, sub := connectPlain(t, edge), connectPlain(t, hub.URL())
+		return func(t *testing.T, c contender, _ int) []float64 {
+			pub, sub := connectPlain(t, c.startLeaf(t, hub.WebSocketURL())), connectPlain(t, hub.URL())
 			if !up {
 				pub, sub = sub, pub
 			}
-			return l.pump(t, pub, sub), func() {
-				pub.Close()
-				sub.Close()
-				stop()
-			}
-		})
+			return l.pump(t, pub, sub).warm(t)
+		}
 	}
 }
 
@@ -90,7 +85,7 @@ func leafFailover(t *testing.T) trial {
 	return func(t *testing.T, c contender, _ int) []float64 {
 		victim := startLeafHub(t)
 		serveEmpty(t, connectPlain(t, victim.URL()), "victim")
-		edge, _ := c.startLeaf(t, append([]string{victim.WebSocketURL()}, others...)...)
+		edge := c.startLeaf(t, append([]string{victim.WebSocketURL()}, others...)...)
 		nc := connectPlain(t, edge)
 		awaitAnswer(t, nc, "victim")
 

@@ -15,7 +15,7 @@ import (
 
 // The defaults make a quick check that the test bed works.
 var (
-	rowsFlag  = flag.String("rows", "^(first connect|killed server|round trip)", "run the scenarios whose names match this `pattern`")
+	rowsFlag  = flag.String("rows", "^(first connect, TCP|killed server|round trip)", "run the scenarios whose names match this `pattern`")
 	turnsFlag = flag.Int("turns", 1, "turns for each scenario, or 0 for its own number")
 )
 

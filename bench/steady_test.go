@@ -12,12 +12,7 @@ import (
 	"github.com/natscout/natscout/natsconn"
 )
 
-const (
-	steadyTurns = 30
-	// renewEvery is how many turns a connection serves. One can be 5% faster or
-	// slower than the next for its whole life.
-	renewEvery = 5
-)
+const steadyTurns = 150
 
 func steadyScenarios() (all []scenario) {
 	variants := map[transport][]contender{
@@ -44,43 +39,31 @@ func steadyScenarios() (all []scenario) {
 		}
 		all = append(all, scenario{
 			name: fmt.Sprint("round trip, ", tr), figures: []figure{{unit: "µs", paired: true}},
-			variants: variants[tr], turns: 2 * steadyTurns, start: tr.steady(roundTrips),
+			variants: variants[tr], turns: steadyTurns, start: tr.steady(roundTrips),
 		})
 	}
 	return all
 }
 
-// sampler takes one sample on connections that outlast the trial.
+// sampler takes one sample on open connections.
 type sampler func(t *testing.T) float64
 
-// steady measures two of a contender's connections to one healthy server.
+// warm takes a sample after one that lets buffers grow.
+func (sample sampler) warm(t *testing.T) []float64 {
+	sample(t)
+	return []float64{sample(t)}
+}
+
+// steady measures two of a contender's connections to one healthy server. Each
+// trial has new ones, since one can be 5% off for its whole life.
 func (tr transport) steady(prepare func(t *testing.T, from, to *nats.Conn) sampler) func(*testing.T) trial {
 	return func(t *testing.T) trial {
 		// nats.go hangs up on a WebSocket frame of over 8 times max_payload, and a
 		// server can put a whole batch in one.
 		_, s := tr.start(t, testbed.NewCA(t), func(o *server.Options) { o.MaxPayload = batchBytes / 4 })
-		return renewing(func(c contender) (sampler, func()) {
+		return func(t *testing.T, c contender, _ int) []float64 {
 			to, opts := reach(c, s)
-			a, b := c.connect(t, to, opts...), c.connect(t, to, opts...)
-			return prepare(t, a.Conn, b.Conn), func() {
-				a.close()
-				b.close()
-			}
-		})
-	}
-}
-
-// renewing makes a trial that opens a contender's connections anew every few turns.
-func renewing(open func(contender) (sample sampler, stop func())) trial {
-	samplers, stops := map[string]sampler{}, map[string]func(){}
-	return func(t *testing.T, c contender, turn int) []float64 {
-		if turn%renewEvery == 0 {
-			if turn > 0 {
-				stops[c.name]()
-			}
-			samplers[c.name], stops[c.name] = open(c)
-			samplers[c.name](t) // lets buffers grow
+			return prepare(t, c.connect(t, to, opts...).Conn, c.connect(t, to, opts...).Conn).warm(t)
 		}
-		return []float64{samplers[c.name](t)}
 	}
 }

@@ -73,7 +73,7 @@ func (f figure) compare(ours, theirs []float64) string {
 		for turn := range ratios {
 			ratios[turn] = ours[turn] / theirs[turn]
 		}
-		return f.number(median(ratios))
+		return fmt.Sprintf("%.2f ±%.2f", median(ratios), margin(ratios))
 	}
 	return f.number(a / b)
 }
@@ -83,6 +83,14 @@ func median[T float64 | time.Duration](samples []T) T {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
+// margin returns half the width of a 95% confidence interval for the median. It
+// goes by ranks, and so assumes nothing of the distribution.
+func margin(samples []float64) float64 {
+	sorted, n := slices.Sorted(slices.Values(samples)), float64(len(samples))
+	low := max(0, int(n/2-0.98*math.Sqrt(n))-1)
+	return (sorted[len(sorted)-1-low] - sorted[low]) / 2
+}
+
 func millis(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 func TestRow(t *testing.T) {
@@ -90,5 +98,14 @@ func TestRow(t *testing.T) {
 		figure{unit: "ms", limit: 3 * time.Second}.row("a", []float64{900, 1, 2}, []float64{never}, []float64{4, never, 4}))
 	assert.Equal(t, "| a: KiB | 1 | 5 | refused | 3 | - | +2.0 |",
 		figure{unit: "KiB", excess: true}.row("a", []float64{5}, []float64{refused}, []float64{3}))
-	assert.Equal(t, "2", figure{paired: true}.compare([]float64{2, 3, 8}, []float64{1, 6, 4}))
+	assert.Equal(t, "2.00 ±0.75", figure{paired: true}.compare([]float64{2, 3, 8}, []float64{1, 6, 4}))
+}
+
+// Of 100 samples, the 40th and the 61st bound the median.
+func TestMargin(t *testing.T) {
+	samples := make([]float64, 100)
+	for i := range samples {
+		samples[i] = float64(100 - i)
+	}
+	assert.InDelta(t, (61-40)/2.0, margin(samples), 1e-9)
 }
