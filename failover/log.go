@@ -114,6 +114,7 @@ func (e Escalated) describe() record {
 	case StepGiveUp:
 		r.level = slog.LevelError
 	default:
+		r.level = slog.LevelInfo
 		return r // the round's last step carries its errors
 	}
 	return r.withError(e.Err)
