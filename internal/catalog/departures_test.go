@@ -76,7 +76,7 @@ func TestTheLastResortIsNoLongerThanAList(t *testing.T) {
 		m.list(discovery.Server{URL: "a:1"}, discovery.Server{URL: "b:1", Draining: true})
 		m.list()
 		urls := w.urls()
-		require.Equal(t, discovery.MaxServers, len(urls))
+		require.Len(t, urls, discovery.MaxServers)
 		require.Equal(t, []string{"nats://a:1", "nats://b:1", "nats://n0:1"}, urls[:3])
 	})
 }
