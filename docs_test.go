@@ -1,6 +1,7 @@
 package natscout_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"go/ast"
 	"go/importer"
@@ -15,16 +16,21 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/file"
 )
 
 // preamble declares what the manual's snippets take for granted.
 const preamble = `package manual
 
 import (
-	"cmp"; "context"; "errors"; "fmt"; "log"; "log/slog"; "net"; "net/http"; "net/url"; "os"; "slices"; "testing"; "time"
+	"cmp"; "context"; "errors"; "fmt"; "log"; "log/slog"; "net"; "net/http"; "net/url"; "os"; "slices"; "strings"; "testing"; "time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/nats-io/nats-server/v2/server"
@@ -104,20 +110,20 @@ func TestSnippetsCompile(t *testing.T) {
 	require.Greater(t, len(code), len(preamble), "no snippet was found")
 
 	fset := token.NewFileSet()
-	file, err := parser.ParseFile(fset, "preamble", code, parser.SkipObjectResolution)
+	parsed, err := parser.ParseFile(fset, "preamble", code, parser.SkipObjectResolution)
 	require.NoError(t, err)
-	checker := types.Config{Importer: importerFor(t, fset, file), Error: func(err error) {
+	checker := types.Config{Importer: importerFor(t, fset, parsed), Error: func(err error) {
 		if !unused.MatchString(err.Error()) {
 			t.Error(err)
 		}
 	}}
-	_, _ = checker.Check("manual", fset, []*ast.File{file}, nil) // Error has seen them all
+	_, _ = checker.Check("manual", fset, []*ast.File{parsed}, nil) // Error has seen them all
 }
 
-// importerFor reads the compiler's export data for what file imports.
-func importerFor(t *testing.T, fset *token.FileSet, file *ast.File) types.Importer {
+// importerFor reads the compiler's export data for what parsed imports.
+func importerFor(t *testing.T, fset *token.FileSet, parsed *ast.File) types.Importer {
 	args := []string{"list", "-export", "-f", "{{.ImportPath}}={{.Export}}"}
-	for _, spec := range file.Imports {
+	for _, spec := range parsed.Imports {
 		args = append(args, strings.Trim(spec.Path.Value, `"`))
 	}
 	list := exec.CommandContext(t.Context(), "go", args...)
@@ -130,6 +136,66 @@ func importerFor(t *testing.T, fset *token.FileSet, file *ast.File) types.Import
 		exports[path] = export
 	}
 	return importer.ForCompiler(fset, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+}
+
+// examples returns the groups of each match of pattern in a page, which must have one.
+func examples(t *testing.T, path, pattern string) (groups [][]string) {
+	for _, m := range regexp.MustCompile(pattern).FindAllStringSubmatch(readPage(t, path), -1) {
+		groups = append(groups, m[1:])
+	}
+	require.NotEmpty(t, groups, "%s has nothing like %s", path, pattern)
+	return groups
+}
+
+func fenced(language string) string { return "(?ms)^```" + language + "\n(.*?)^```" }
+
+func writeExample(t *testing.T, content string) string {
+	path := filepath.Join(t.TempDir(), "example")
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+// The files in configuration.md are the command's, whose own tests check them.
+func TestServerConfigurationsParse(t *testing.T) {
+	t.Setenv("EDGE_PASSWORD", "secret")
+	for _, m := range examples(t, "docs/leaf.md", fenced("conf")) {
+		_, err := server.ProcessConfigFile(writeExample(t, m[0]))
+		assert.NoError(t, err, m[0])
+	}
+}
+
+func TestRecordExamplesParse(t *testing.T) {
+	stored := append(examples(t, "docs/records.md", fenced("json")),
+		examples(t, "docs/backends.md", `(?m)^etcdctl put \S+ '?(.*?)'?$`)...)
+	for _, m := range stored {
+		s, err := discovery.ParseRecord([]byte(m[0]))
+		require.NoError(t, err, m[0])
+		if strings.Contains(m[0], `"url"`) { // a misspelt field is ignored, so it would not come back
+			again, err := discovery.MarshalRecord(s)
+			require.NoError(t, err)
+			assert.JSONEq(t, m[0], string(again))
+		}
+	}
+	for _, row := range examples(t, "docs/records.md", "(?m)^\\| `(\\S+)` \\| `(\\S+)` \\|$") {
+		s, err := discovery.ParseRecord([]byte(row[0]))
+		require.NoError(t, err, row[0])
+		assert.Equal(t, row[1], s.URL)
+	}
+}
+
+func TestListFileExampleSkipsNothing(t *testing.T) {
+	for _, m := range examples(t, "docs/backends.md", fenced("text")) {
+		backend := file.New(writeExample(t, m[0]), file.Settle(time.Millisecond))
+		servers, err := discovery.RefreshFrom(backend).Refresh(t.Context(), discovery.RefreshRequest{})
+		require.NoError(t, err)
+		assert.Len(t, servers, len(regexp.MustCompile(`(?m)^[^#\n]`).FindAllString(m[0], -1)))
+	}
+}
+
+func TestCommandOutputExampleIsJSON(t *testing.T) {
+	for _, m := range examples(t, "docs/command.md", fenced("json")) {
+		assert.True(t, json.Valid([]byte(m[0])), m[0])
+	}
 }
 
 func TestRelativeLinksLeadSomewhere(t *testing.T) {
