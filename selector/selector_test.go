@@ -244,7 +244,7 @@ func TestRendezvousIsPinned(t *testing.T) {
 // The engine calls a harmless selector with no deadline and on its own lists.
 func TestOnlyPoliciesWithoutUserCodeAreHarmless(t *testing.T) {
 	for name, s := range builtIns() {
-		assert.EqualValues(t, name != "Prefer" && name != "Filter", guard.IsHarmless(s), name)
+		assert.Equal(t, name != "Prefer" && name != "Filter", bool(guard.IsHarmless(s)), name)
 	}
 	own := selector.Func(selector.Default().Select)
 	for name, s := range map[string]selector.Selector{
@@ -253,7 +253,7 @@ func TestOnlyPoliciesWithoutUserCodeAreHarmless(t *testing.T) {
 		"PreferZone of own": selector.PreferZone("a", own),
 		"Nearest of Filter": selector.Nearest(selector.Filter(inZone("a"), nil)),
 	} {
-		assert.EqualValues(t, false, guard.IsHarmless(s), name)
+		assert.False(t, bool(guard.IsHarmless(s)), name)
 	}
 }
 
