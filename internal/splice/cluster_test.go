@@ -59,10 +59,13 @@ func (w *world) run() {
 }
 
 // path is a queue between two parties.
-type path struct{ last time.Time }
+type path struct {
+	lag  time.Duration
+	last time.Time
+}
 
 func (w *world) send(p *path, extra time.Duration, do func()) {
-	if t := w.now.Add(w.within(w.latency) + extra); t.After(p.last) {
+	if t := w.now.Add(w.within(w.latency) + p.lag + extra); t.After(p.last) {
 		p.last = t
 	}
 	w.at(p.last, do)

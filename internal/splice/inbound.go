@@ -116,7 +116,7 @@ func (m *machine) fromNew(data []byte, now time.Time) {
 func (m *machine) messageFromNew(f frame, now time.Time) {
 	token, isProbe := m.probeIn(f)
 	if token > 0 {
-		m.halfRound(token)
+		m.halfRound(token, now)
 		return
 	}
 	s := m.subs.find(f.sid)

@@ -27,7 +27,7 @@ const (
 	probing    phase = iota // until a first probe gets round
 	priming                 // the old link's messages are counted; then the new one subscribes
 	overlap                 // queue members leave the old link; both deliver until they are in step
-	closing                 // writes are held, and one round clears both links
+	closing                 // writes are held, and a round clears both links
 	cutting                 // the old link unsubscribes, and one round drains it
 	tail                    // the client is on the new link, which still owes some copies
 	retreating              // the client stays, and the new link unsubscribes
@@ -39,6 +39,11 @@ const (
 	settlePatience  = 3 * time.Second
 	retreatPatience = 500 * time.Millisecond
 	roundPause      = 2 * time.Millisecond
+
+	// spreadTime is how long a subscription is on both links before it leaves the
+	// old one. No probe shows when a third node has learnt of it. This is the
+	// shortest overlap, so only one made in mid-move holds up the client's writes.
+	spreadTime = 2 * window * epochLength
 
 	// probeSID is a number, so that nats.go ignores a probe that comes late.
 	probeSID = "9000000000000000000"
@@ -124,13 +129,13 @@ func (m *machine) expects(token int) bool {
 }
 
 // halfRound acts on a probe that has reached the new link.
-func (m *machine) halfRound(token int) {
+func (m *machine) halfRound(token int, now time.Time) {
 	if !m.expects(token) {
 		return
 	}
 	for _, s := range m.ahead {
 		if !s.gone {
-			s.onNew, s.since = 0, m.match.epoch()
+			s.onNew, s.since, s.spreadAt = 0, m.match.epoch(), now.Add(spreadTime)
 			if m.toNew = s.appendSub(m.toNew, s.sid); s.queue != "" {
 				m.joined = append(m.joined, s)
 			}
@@ -162,8 +167,8 @@ func (m *machine) fullRound(token int, now time.Time) {
 		m.fresh, m.subs.changed = slices.Collect(maps.Values(m.subs.subs)), m.mirror
 	case priming, overlap:
 		m.phase = overlap
-		m.handOverQueues()
-		if m.match.endRound(now) {
+		m.handOverQueues(now)
+		if m.match.endRound(now) && len(m.joined) == 0 {
 			m.phase, m.holding = closing, true
 			m.match.disownYoung()
 		} else if !m.match.hurried() {
@@ -171,6 +176,10 @@ func (m *machine) fullRound(token int, now time.Time) {
 			return
 		}
 	case closing:
+		if m.spreading(now) {
+			m.due = now.Add(roundPause)
+			return
+		}
 		m.phase = cutting
 		for sid := range m.subs.subs {
 			m.toOld = appendUnsub(m.toOld, sid)
@@ -182,16 +191,29 @@ func (m *machine) fullRound(token int, now time.Time) {
 	m.sendToken()
 }
 
-// handOverQueues takes off the old link the queue members that its server now
-// knows to be on the new one. That server passes on what was routed to it for
+// spreading reports whether a subscription is too new to leave the old link.
+func (m *machine) spreading(now time.Time) bool {
+	for _, s := range m.subs.subs {
+		if now.Before(s.spreadAt) {
+			return true
+		}
+	}
+	return false
+}
+
+// handOverQueues takes off the old link the queue members that the cluster now
+// knows to be on the new one. The old server passes on what was routed to it for
 // them, and the new server then gives those messages to its plain subscriptions
 // a second time. So this comes early, and the matcher waits for it to pass.
-func (m *machine) handOverQueues() {
-	for _, s := range m.joined {
-		m.toOld = appendUnsub(m.toOld, s.sid)
+func (m *machine) handOverQueues(now time.Time) {
+	if m.match.caughtUp == 0 {
+		return
+	}
+	for len(m.joined) > 0 && !now.Before(m.joined[0].spreadAt) {
+		m.toOld = appendUnsub(m.toOld, m.joined[0].sid)
+		m.handed, m.joined = append(m.handed, m.joined[0]), m.joined[1:]
 		m.match.startOver()
 	}
-	m.handed, m.joined = append(m.handed, m.joined...), nil
 }
 
 // swap puts the client on the new link.

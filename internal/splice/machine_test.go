@@ -143,6 +143,53 @@ func TestQueueGroupBesideAPlainSubscription(t *testing.T) {
 	})
 }
 
+// The probes show that the two servers know of each other's subscriptions, but
+// not that a third node does.
+func TestAThirdNodeGetsTimeToLearnOfTheNewServer(t *testing.T) {
+	lagging := func(name string, tell func(story)) {
+		t.Run(name, func(t *testing.T) {
+			eachSeed(t, 10, hop, 0, false, func(s story) {
+				s.nodes[1].routes[2].lag = 40 * time.Millisecond
+				tell(s)
+				require.Equal(s.t, 1, s.on, s.err)
+			})
+		})
+	}
+	lagging("queue member", func(s story) {
+		s.write("SUB a q 1\r\n")
+		s.repeat(time.Millisecond, func() { s.nodes[2].publish("a", s.next("2"), false) })
+		s.run()
+		assert.Zero(s.t, s.check("1", true))
+	})
+	lagging("subscription for one reply", func(s story) {
+		asked := 0
+		s.repeat(time.Millisecond, func() {
+			if s.on == 0 && (s.machine == nil || !s.machine.holding) {
+				asked++
+				inbox := fmt.Sprint("inbox", asked)
+				s.write("SUB %s %d\r\nUNSUB %[2]d 1\r\n", inbox, asked)
+				s.after(5*time.Millisecond, func() { s.nodes[2].publish(inbox, "reply", false) })
+			}
+		})
+		s.run()
+		assert.Len(s.t, s.got, asked)
+	})
+}
+
+func TestNoCopyIsAwaitedForASubscriptionThatHasEnded(t *testing.T) {
+	eachSeed(t, 5, hop, 0, false, func(s story) {
+		s.write("SUB a 1\r\nUNSUB 1 1\r\n")
+		s.nodes[1].routes[2].lag = time.Minute // so only the old link brings it
+		s.after(2*moveAt+3*epochLength, func() { s.nodes[2].publish("a", "reply", false) })
+		s.after(time.Second, func() {
+			s.collect()
+			assert.Nil(s.t, s.machine, "the next move would have to wait")
+		})
+		s.run()
+		assert.Len(s.t, s.got["1"], 1)
+	})
+}
+
 func TestLimitsAndChangesInMidMove(t *testing.T) {
 	eachSeed(t, 10, hop, 0, false, func(s story) {
 		s.numbered()

@@ -73,6 +73,7 @@ type tally struct {
 	first, last, round int // epochs and round of arrivals
 	sample, samples    int
 	settled, repeated  bool
+	ended              bool // its subscription had, by the swap
 }
 
 // early is a message that the new link brought first.
@@ -245,7 +246,7 @@ func (m *matcher) swap(now time.Time) []*early {
 		if len(t.waiting) > 0 && t.waiting[0].epoch < m.from {
 			m.drop(t.waiting...)
 		}
-		m.owed += t.credit
+		m.owed, t.ended = m.owed+t.credit, t.sub.gone
 		return t.credit == 0
 	})
 	only := slices.DeleteFunc(m.early, func(e *early) bool { return e.frame == nil })
@@ -274,7 +275,7 @@ func (m *matcher) spent(now time.Time) bool {
 	since := now.Sub(m.swapped)
 	if since > strayPatience && since <= twinPatience {
 		for _, t := range m.tallies {
-			if t.credit > 0 && !m.isStray(t) {
+			if t.credit > 0 && !t.ended && !m.isStray(t) {
 				return false
 			}
 		}

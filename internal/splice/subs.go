@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"time"
 
 	"github.com/natscout/natscout/internal/wire"
 )
@@ -20,8 +21,9 @@ type sub struct {
 	skew      int // the current server's count of deliveries, less ours
 	gone      bool
 
-	onNew int // deliveries by the new server, during a move
-	since int // the epoch of the move in which it was made there
+	onNew    int       // deliveries by the new server, during a move
+	since    int       // the epoch of the move in which it was made there
+	spreadAt time.Time // from when other nodes are taken to know of that
 }
 
 func (s *sub) appendSub(out []byte, sid string) []byte {
