@@ -2,7 +2,6 @@ package selector
 
 import (
 	"context"
-	"errors"
 	"iter"
 
 	"github.com/natscout/natscout/discovery"
@@ -55,12 +54,7 @@ func (n *narrowing) Select(ctx context.Context, a Attempt) (discovery.Server, er
 }
 
 func (n *narrowing) selectFrom(ctx context.Context, a Attempt, o offer) (discovery.Server, error) {
-	for group := range n.groups(o) {
-		if s, err := ask(ctx, n.next, a, group); !errors.Is(err, ErrExhausted) {
-			return s, err
-		}
-	}
-	return discovery.Server{}, ErrExhausted
+	return askInTurn(ctx, n.next, a, n.groups(o))
 }
 
 // groups yields the groups that are not empty, in the order of their offer.

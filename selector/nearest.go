@@ -2,7 +2,7 @@ package selector
 
 import (
 	"context"
-	"errors"
+	"iter"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
@@ -37,21 +37,27 @@ func (n nearest) Select(ctx context.Context, a Attempt) (discovery.Server, error
 }
 
 func (n nearest) selectFrom(ctx context.Context, a Attempt, o offer) (discovery.Server, error) {
-	for o.len() > 0 {
-		isNear, near, rest := nearness(o), []int{}, []int{}
-		for i := range o.len() {
-			if isNear(o.at(i)) {
-				near = append(near, o.index(i))
-			} else {
-				rest = append(rest, o.index(i))
+	return askInTurn(ctx, n.next, a, n.groups(o))
+}
+
+// groups yields the nearest candidates, and then the nearest of the rest.
+func (nearest) groups(o offer) iter.Seq[offer] {
+	return func(yield func(offer) bool) {
+		for o := o; o.len() > 0; {
+			isNear, near, rest := nearness(o), []int{}, []int{}
+			for i := range o.len() {
+				if isNear(o.at(i)) {
+					near = append(near, o.index(i))
+				} else {
+					rest = append(rest, o.index(i))
+				}
 			}
+			if !yield(o.only(near)) {
+				return
+			}
+			o = o.only(rest)
 		}
-		if s, err := ask(ctx, n.next, a, o.only(near)); !errors.Is(err, ErrExhausted) {
-			return s, err
-		}
-		o = o.only(rest)
 	}
-	return discovery.Server{}, ErrExhausted
 }
 
 // nearness returns a test that at least one candidate of o passes.

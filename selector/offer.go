@@ -2,6 +2,8 @@ package selector
 
 import (
 	"context"
+	"errors"
+	"iter"
 
 	"github.com/natscout/natscout/discovery"
 )
@@ -85,6 +87,16 @@ func ask(ctx context.Context, s Selector, a Attempt, o offer) (discovery.Server,
 		a.Candidates[i] = *o.at(i)
 	}
 	return s.Select(ctx, a)
+}
+
+// askInTurn offers s one group after another, until it does not decline.
+func askInTurn(ctx context.Context, s Selector, a Attempt, groups iter.Seq[offer]) (discovery.Server, error) {
+	for group := range groups {
+		if server, err := ask(ctx, s, a, group); !errors.Is(err, ErrExhausted) {
+			return server, err
+		}
+	}
+	return discovery.Server{}, ErrExhausted
 }
 
 // rank is a candidate's standing before weights count.

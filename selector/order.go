@@ -2,6 +2,7 @@ package selector
 
 import (
 	"cmp"
+	"iter"
 	"math/rand/v2"
 	"slices"
 
@@ -24,6 +25,7 @@ func (p ordered) Order(a Attempt) lineup.Lineup     { return p.order(offerOf(a))
 func (r rendezvous) Order(a Attempt) lineup.Lineup  { return r.order(offerOf(a)) }
 func (r *roundRobin) Order(a Attempt) lineup.Lineup { return r.order(offerOf(a)) }
 func (n *narrowing) Order(a Attempt) lineup.Lineup  { return n.order(offerOf(a)) }
+func (n nearest) Order(a Attempt) lineup.Lineup     { return n.order(offerOf(a)) }
 
 // sorted orders an offer by rank and then by cost, lowest first.
 func (o offer) sorted(place func(*Candidate) (rank, float64)) lineup.Lineup {
@@ -78,12 +80,16 @@ func (r *roundRobin) order(o offer) lineup.Lineup {
 	return o.sorted(func(c *Candidate) (rank, float64) { return rank{draining: c.Draining}, float64(r.lastTurn[r.id(c)]) })
 }
 
-func (n *narrowing) order(o offer) (all lineup.Lineup) {
-	next, ok := n.next.(orderer)
+func (n *narrowing) order(o offer) lineup.Lineup { return orderInTurn(n.next, n.groups(o)) }
+func (n nearest) order(o offer) lineup.Lineup    { return orderInTurn(n.next, n.groups(o)) }
+
+// orderInTurn has s order one group after another.
+func orderInTurn(s Selector, groups iter.Seq[offer]) (all lineup.Lineup) {
+	next, ok := s.(orderer)
 	if !ok {
 		return lineup.Lineup{Unknown: true}
 	}
-	for group := range n.groups(o) {
+	for group := range groups {
 		part := next.order(group)
 		if part.Unknown {
 			return part

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,10 +29,12 @@ func TestOrderIsThatOfPickingOneByOne(t *testing.T) {
 			all[i].Server = discovery.Server{
 				URL: fmt.Sprintf("nats://s%d:4222", i), Zone: fmt.Sprint(r.IntN(3)), Priority: r.IntN(3), Weight: r.IntN(5), Draining: r.IntN(5) == 0,
 			}
+			all[i].RTT = time.Duration(r.IntN(4)) * 10 * time.Millisecond
 		}
 		for _, s := range []selector.Selector{
 			selector.Default(), selector.Ordered(), selector.RoundRobin(), selector.Rendezvous("key"),
 			selector.PreferZone("1", selector.Filter(func(c selector.Candidate) bool { return c.Weight > 0 }, nil)),
+			selector.PreferZone("1", selector.Nearest(nil)),
 		} {
 			a := selector.Attempt{Candidates: slices.Clone(all), Seed: seed + 1}
 			order := s.(sorting).Order(a)

@@ -28,8 +28,9 @@ import (
 // 16 servers that are in no list.
 //
 // So that a round over thousands of dead servers stays cheap, one that has had
-// 500 failures offers the rest 100 at a time, best priority first, and its calls
-// share one copy of Attempt.Failed.
+// 500 failures offers your own selector the rest 100 at a time, best priority
+// first, and its calls share one copy of Attempt.Failed. [ErrExhausted] turns the
+// page.
 type Selector interface {
 	Select(ctx context.Context, a Attempt) (discovery.Server, error)
 }
@@ -71,7 +72,8 @@ type Attempt struct {
 	// Candidates are the servers on offer that this round has not tried, in
 	// the order of the backends and of their lists. It may be empty. Servers
 	// that failed lately, fallback gossip and the remains of an emptied list
-	// are held back until the others are spent.
+	// are held back until the others are spent. A very long round is paged; see
+	// [Selector].
 	Candidates []Candidate
 	// Reason says why a server is needed.
 	Reason Reason

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -54,7 +55,11 @@ func TestALongRoundPagesAUsersSelector(t *testing.T) {
 				return s, err
 			})
 			w := newWorld(t, failover.Config{Backends: []discovery.Backend{static.Servers(list...)}, Selector: own})
-			require.Error(t, w.mustFail(1))
+			failure := w.mustFail(1)
+			if declined := size - want.tried; declined > 0 {
+				assert.Equal(t, 1, strings.Count(failure.Error(), "selector declined"))
+				assert.ErrorContains(t, failure, fmt.Sprint("selector declined ", declined, " "))
+			}
 
 			assert.Len(t, slices.Compact(slices.Sorted(slices.Values(w.dialled()))), want.tried)
 			assert.Len(t, picked, want.tried)
