@@ -18,7 +18,27 @@ type checkResult struct {
 
 // reportValid is the answer to --check for a configuration without errors.
 func (d *daemon) reportValid(summary string, warnings []error) error {
-	result := checkResult{Valid: true, Summary: summary, Errors: []string{}, Warnings: []string{}}
+	if err := d.report(checkResult{Valid: true, Summary: summary, Errors: []string{}}, warnings); err != nil || d.json {
+		return err
+	}
+	_, err := fmt.Fprintln(d.stdout, "valid:", text.Escape(summary))
+	return err
+}
+
+// invalid returns the error of a configuration file, which has one fault to a
+// line. For --check it also reports them.
+func (d *daemon) invalid(faults error, warnings ...error) error {
+	if d.check {
+		if err := d.report(checkResult{Errors: strings.Split(faults.Error(), "\n")}, warnings); err != nil {
+			return err
+		}
+	}
+	return faults
+}
+
+// report prints the whole result for --json, and otherwise only the warnings.
+func (d *daemon) report(result checkResult, warnings []error) error {
+	result.Warnings = []string{}
 	for _, warning := range warnings {
 		result.Warnings = append(result.Warnings, warning.Error())
 	}
@@ -28,17 +48,5 @@ func (d *daemon) reportValid(summary string, warnings []error) error {
 	for _, warning := range result.Warnings {
 		d.warnf("%s", warning)
 	}
-	_, err := fmt.Fprintln(d.stdout, "valid:", text.Escape(summary))
-	return err
-}
-
-// invalid returns the error of a configuration file, which has one fault to a
-// line. For --check --json it also prints them as the answer.
-func (d *daemon) invalid(faults error) error {
-	if d.check && d.json {
-		if err := d.printJSON(checkResult{Errors: strings.Split(faults.Error(), "\n"), Warnings: []string{}}); err != nil {
-			return err
-		}
-	}
-	return faults
+	return nil
 }

@@ -204,6 +204,18 @@ func TestDaemonsCheckWithoutDialling(t *testing.T) {
 	assert.Zero(t, peer.Accepted())
 }
 
+func TestCheckKeepsTheWarningsOfAFileThatTheServerRefuses(t *testing.T) {
+	file := writeConf(t, "ping_interval: 5\nmax_payload: 2MB\nmax_pending: 1MB\nleaf { remotes [ {url: %q} ] }", "127.0.0.1:1")
+	res := run(t, "leaf", "--check", "-c", file)
+	assert.Equal(t, exitFailure, res.code)
+	assert.Regexp(t, `(?s)warning: .*ping_interval.*max_payload`, res.stderr)
+
+	var got checkResult
+	require.NoError(t, json.Unmarshal([]byte(run(t, "leaf", "--check", "--json", "-c", file).stdout), &got))
+	assert.Len(t, got.Warnings, 1)
+	assert.Len(t, got.Errors, 1)
+}
+
 func TestCheckAnswersInJSON(t *testing.T) {
 	for name, file := range map[string]string{"leaf": `leaf { remotes [ {url: "127.0.0.1:1"%s} ] }`, "relay": `relay { url: "127.0.0.1:1"%s }`} {
 		check := func(keys string, code int) (got checkResult) {

@@ -67,7 +67,7 @@ SIGHUP reloads the server's own settings. A change of remotes needs a restart.`,
 
 func (d *daemon) checkLeaf(c *config.Leaf) error {
 	if err := c.Check(); err != nil {
-		return d.invalid(err)
+		return d.invalid(err, c.Warnings...)
 	}
 	links := make([]string, len(c.Remotes))
 	for i, r := range c.Remotes {
