@@ -25,8 +25,9 @@ func (s Subject) noLeak(ctx context.Context) error {
 		return err
 	}
 
-	for deadline := time.Now().Add(s.Timeout); ; time.Sleep(10 * time.Millisecond) {
-		count, stack := commonestStack(label)
+	for deadline := time.Now().Add(s.Timeout); ; {
+		time.Sleep(10 * time.Millisecond) // a goroutine that has yet to run shows another stack
+		count, stack := commonestGoroutine(label)
 		if count < watches {
 			return nil
 		}
@@ -36,15 +37,25 @@ func (s Subject) noLeak(ctx context.Context) error {
 	}
 }
 
-// commonestStack returns the stack that most of the labelled goroutines share.
-func commonestStack(label string) (most int, stack string) {
+// commonestGoroutine counts the labelled goroutines by the function that they
+// began in, since they may be anywhere within it. It returns the highest count,
+// and the stack of one of those.
+func commonestGoroutine(label string) (most int, stack string) {
 	var profile strings.Builder
 	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // a Builder cannot fail
 	_, groups, _ := strings.Cut(profile.String(), "\n")
+	counts := map[string]int{}
 	for group := range strings.SplitSeq(groups, "\n\n") {
 		var count int
-		if _, err := fmt.Sscanf(group, "%d @", &count); err == nil && count > most && strings.Contains(group, label) {
-			most, stack = count, group
+		if _, err := fmt.Sscanf(group, "%d @", &count); err != nil || !strings.Contains(group, label) {
+			continue
+		}
+		// The last frame reads "#  0x4a1b2c  name+0x2c  file:line".
+		var address, frame string
+		_, _ = fmt.Sscan(group[strings.LastIndex(group, "\n#")+len("\n#"):], &address, &frame)
+		began, _, _ := strings.Cut(frame, "+")
+		if counts[began] += count; counts[began] > most {
+			most, stack = counts[began], group
 		}
 	}
 	return most, stack
