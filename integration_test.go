@@ -46,17 +46,26 @@ func (d *deployment) register(urls ...string) {
 	}
 }
 
-// killCurrent stops the server in use, and waits until another is.
+// killCurrent stops the server in use, and waits until another is. It also waits
+// for the others to notice, which deal queue messages to the dead one till then.
 func (d *deployment) killCurrent(cluster *testbed.Cluster) {
 	old := d.conn.ConnectedServerId()
 	cluster.ByID(old).Stop()
 	testbed.Eventually(d.t, func() bool {
-		id := d.conn.ConnectedServerId()
-		return id != "" && id != old
+		next := cluster.ByID(d.conn.ConnectedServerId())
+		return next != nil && next.ID() != old && next.NumRemotes() == len(cluster.Servers())-1
 	})
 }
 
+// killAll stops the server in use last. Otherwise the client could log in on one
+// that is about to die, and send it what has been buffered.
 func (d *deployment) killAll(servers ...*testbed.Server) {
+	inUse := d.conn.ConnectedServerId()
+	for _, s := range servers {
+		if s.ID() != inUse {
+			s.Stop()
+		}
+	}
 	for _, s := range servers {
 		s.Stop()
 	}

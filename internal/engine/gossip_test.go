@@ -56,6 +56,7 @@ func TestGossipFollowsJoinsAndLeaves(t *testing.T) {
 	testbed.Receive(t, discovered)
 	second.Stop()
 	awaitGossip(t, c, third.URL())
+	testbed.Eventually(t, func() bool { return third.NumRemotes() == 1 }, "or it would announce the second anew")
 
 	seed.Stop()
 	awaitServer(t, c, third) // with the seed's login
