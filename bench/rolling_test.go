@@ -71,7 +71,7 @@ func rollingRestart(t *testing.T) trial {
 // clients on each five rebalancing intervals later.
 func fleetScenario(size int, grace, window time.Duration, variants ...contender) scenario {
 	return scenario{
-		name: fmt.Sprint(size, " clients through a restart"), turns: 1,
+		name: fmt.Sprint(size, " clients through a restart"), turns: 3,
 		variants: variants,
 		figures: []figure{
 			{unit: "fullest server over the mean"}, {unit: "clients left offline"}, {unit: "dials a client"},
