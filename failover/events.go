@@ -60,7 +60,8 @@ type Moved struct {
 	Seamless bool
 	// Fallback says why not, if Config.Seamless is set.
 	Fallback error
-	// Duration is the time from the new server's login to its use.
+	// Duration is the time from the new server's login to its use. For a relay
+	// it is 0.
 	Duration time.Duration
 }
 

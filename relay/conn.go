@@ -26,6 +26,7 @@ type conn struct {
 	local   net.Conn
 	session *engine.Session
 	mark    string // of a leaf link, in the relay's loopMarks
+	hasHeir bool   // its session is not to be used again; guarded by relay.mu
 }
 
 func (c *conn) serve() {
@@ -83,6 +84,7 @@ func (c *conn) pipe(upstream *link.Stream, unread []byte) {
 // leave makes a planned move. The local side is told that no more is coming,
 // and what it sends until it has noticed still goes to the old server.
 func (c *conn) leave(from, _ *link.Stream) error {
+	c.relay.expectBack(c)
 	c.closeWrite()
 	if backoff.Sleep(from.Context(), c.relay.cfg.HandshakeTimeout) {
 		_ = from.Close()

@@ -1,8 +1,10 @@
 package relay_test
 
 import (
+	"context"
 	"fmt"
 	"net/url"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -52,10 +54,7 @@ func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
 	}})
 	local := &url.URL{Scheme: "nats", User: url.UserPassword("u", token), Host: r.Addr().String()}
 	if leaf {
-		testbed.StartServer(t, func(o *server.Options) {
-			o.LeafNode.ReconnectInterval = 10 * time.Millisecond
-			o.LeafNode.Remotes = []*server.RemoteLeafOpts{{URLs: []*url.URL{local}}}
-		})
+		startEagerLeaf(t, local)
 	} else {
 		connect(t, local.String(), nats.MaxReconnects(-1))
 	}
@@ -79,4 +78,60 @@ func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
 	assert.Equal(t, "connected to "+address(old)+": first_connect", testbed.Receive(t, story))
 	assert.Equal(t, fmt.Sprint("moved to ", address(next), ": ", reason), testbed.Receive(t, story))
 	assert.Equal(t, fmt.Sprint("connected to ", address(next), ": ", back), testbed.Receive(t, story))
+}
+
+func startEagerLeaf(t *testing.T, remote *url.URL) {
+	testbed.StartServer(t, func(o *server.Options) {
+		o.LeafNode.ReconnectInterval = 10 * time.Millisecond
+		o.LeafNode.Remotes = []*server.RemoteLeafOpts{{URLs: []*url.URL{remote}}}
+	})
+}
+
+// The selector here would stay on any hub that it has not tried.
+func TestALeafNodeFinishesItsMoveWhenItIsBack(t *testing.T) {
+	for name, tc := range map[string]struct{ backlog, newHubGone bool }{
+		"the old link has drained":     {},
+		"the old link cannot drain":    {backlog: true},
+		"the new hub is gone suddenly": {newHubGone: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			old, next := testbed.StartServer(t, testbed.LeafPort(t)), testbed.StartServer(t, testbed.LeafPort(t))
+			door := testbed.StartProxy(t, old.LeafHostPort())
+			var (
+				registry  discoverytest.Backend
+				offered   atomic.Bool
+				connected = make(chan failover.Connected, 1024)
+			)
+			sticky := func(ctx context.Context, a selector.Attempt) (discovery.Server, error) {
+				if a.Current.URL != "" && !a.Tried(a.Current) {
+					return a.Current, nil
+				}
+				if a.Reason == selector.ReasonDraining && offered.Swap(true) && tc.newHubGone {
+					next.Stop()
+				}
+				return selector.Default().Select(ctx, a)
+			}
+			registry.SetURLs(door.URL())
+			r := listen(t, relay.Config{Leaf: true, Token: token, Upstream: failover.Config{
+				Backends: []discovery.Backend{&registry}, Selector: selector.Func(sticky),
+				MoveWindow: 20 * time.Millisecond, DeadAfter: time.Hour,
+				OnEvent: func(e failover.Event) {
+					if e, ok := e.(failover.Connected); ok {
+						connected <- e
+					}
+				},
+			}})
+			startEagerLeaf(t, &url.URL{Scheme: "nats", User: url.UserPassword("u", token), Host: r.Addr().String()})
+			require.Equal(t, door.URL(), testbed.Receive(t, connected).Server.URL)
+			testbed.Eventually(t, func() bool { return old.NumLeafNodes() == 1 })
+
+			if tc.backlog {
+				door.Freeze()
+			}
+			registry.Set(discovery.Server{URL: door.URL(), Draining: true}, discovery.Server{URL: next.LeafURL()})
+			back := testbed.Receive(t, connected)
+			assert.Equal(t, selector.ReasonDraining, back.Reason)
+			assert.Equal(t, map[bool]string{false: next.LeafURL(), true: door.URL()}[tc.newHubGone], back.Server.URL)
+		})
+	}
 }

@@ -177,9 +177,19 @@ func (r *Relay) connected(c *conn) {
 func (r *Relay) release(c *conn) {
 	r.mu.Lock()
 	delete(r.conns, c)
-	if r.cfg.Leaf {
+	if r.cfg.Leaf && !c.hasHeir {
 		r.spare = c.session
 	}
 	r.mu.Unlock()
 	_ = c.local.Close()
+}
+
+// expectBack prepares for a leaf node that is being sent away. It can be back
+// before its old connection has drained.
+func (r *Relay) expectBack(c *conn) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, open := r.conns[c]; open && r.cfg.Leaf {
+		r.spare, c.hasHeir = c.session.Heir(), true
+	}
 }

@@ -174,7 +174,7 @@ func (e *Engine) Servers() []catalog.Entry { return e.catalog.View().Entries }
 
 // Snapshot returns the candidates and the state of the backends.
 func (e *Engine) Snapshot() failover.Snapshot {
-	var candidates []selector.Candidate
+	candidates := []selector.Candidate{} // in JSON a list, even if empty
 	tiers := e.health.tiers(e.catalog.View().Entries, func(catalog.Entry) bool { return true })
 	for tier := tiers.first(); tier != nil; tier = tiers.first() {
 		candidates, *tier = append(candidates, *tier...), nil

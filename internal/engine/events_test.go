@@ -16,6 +16,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/selector"
 )
 
 func TestEvents(t *testing.T) {
@@ -69,6 +70,15 @@ func TestEvents(t *testing.T) {
 			require.NoError(t, err)
 			require.NotContains(t, fmt.Sprintf("%v %+[1]v %#[1]v %s", v, encoded), "hunter2")
 		}
+	})
+}
+
+func TestSnapshotOfNothingHasEmptyLists(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		data, err := json.Marshal(newWorld(t, failover.Config{Selector: selector.Default()}).Snapshot())
+		require.NoError(t, err)
+		require.Contains(t, string(data), `"candidates":[]`)
+		require.Contains(t, string(data), `"backends":[]`)
 	})
 }
 

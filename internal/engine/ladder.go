@@ -11,6 +11,7 @@ import (
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/selector"
 )
 
 // freeFlaps is how often in a row a server may drop a fresh connection before
@@ -62,6 +63,9 @@ func (s *Session) Connect(ctx context.Context, limits Limits) (*link.Stream, err
 			// A round that was cut short says less than the one before it.
 			if o.version = r.view.Version; ctx.Err() == nil || o.failure == nil {
 				o.failure = r.failure()
+			}
+			if o.from != "" { // the server that was left is better than none
+				o.reason, o.from, o.avoid = selector.ReasonLost, "", ""
 			}
 		}
 		if ctx.Err() != nil || n == limits.Rounds {

@@ -80,7 +80,7 @@ func (t *tenure) leaveWhileDue() {
 // newSearch starts a search for a server other than t's.
 func (t *tenure) newSearch(reason selector.Reason) *search {
 	info, _ := t.Link().Info()
-	return &search{client: t.client, reason: reason, leaving: t, avoid: info.ID, since: time.Now()}
+	return &search{client: t.client, reason: reason, from: t.key, leaving: t, avoid: info.ID, since: time.Now()}
 }
 
 // find runs one round of a planned search.
@@ -156,8 +156,10 @@ func (t *tenure) leave(next *tenure, moved failover.Moved) error {
 	moved.To = next.server.Clone()
 	if s := t.session; t.client.Fleeting {
 		_ = next.Close()
+		rest := t.newSearch(moved.Reason)
+		rest.after, rest.leaving = moved.Reason, nil
 		s.mu.Lock()
-		s.left = moved.Reason
+		s.left = rest
 		s.mu.Unlock()
 		s.engine.events.emit(moved)
 		return t.client.Leave(t.Stream, nil)

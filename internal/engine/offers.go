@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/natscout/natscout/discovery"
@@ -62,11 +61,11 @@ func (r *round) sortOffers() {
 		entries = q.leaving.rivals(r.view.List)
 	}
 	r.offers = r.session.engine.health.tiers(entries, func(e catalog.Entry) bool {
-		if _, spent := r.spent[e.Key]; spent || q.leaving == nil || q.reason == selector.ReasonRebalance {
+		if _, spent := r.spent[e.Key]; spent || q.from == "" || q.reason == selector.ReasonRebalance {
 			return !spent
 		}
 		// To move to a draining server of one's own accord is to move twice.
-		return e.Key != q.leaving.key && (!e.Draining || q.reason == selector.ReasonRequested)
+		return e.Key != q.from && (!e.Draining || q.reason == selector.ReasonRequested)
 	})
 	if q.reason == selector.ReasonRebalance { // the hold-down stands in for the cooldown
 		r.offers = tiers{slices.Concat(r.offers[:]...)}
@@ -89,8 +88,8 @@ func (r *round) withdraw(e catalog.Entry) {
 	}
 }
 
-// turnToPages starts to page a round that has failed often and is far from its
-// end, if its selector has to see each offer. The best priorities come first.
+// turnToPages starts to page a round that has failed often, if its selector has
+// to see each offer. The best priorities come first.
 func (r *round) turnToPages() {
 	_, sorts := r.session.engine.cfg.Selector.(orderer)
 	if r.paged || len(r.errors) < pageAfter || sorts && !r.unordered || r.search.reason == selector.ReasonRebalance {
@@ -124,7 +123,7 @@ func (r *round) decline() selecting {
 			e, _ := r.view.Find(offer[i].Key())
 			r.spent[e.Key] = e
 		}
-		r.causes = append(r.causes, fmt.Errorf("selector declined %d of the servers: %w", len(offer), selector.ErrExhausted))
+		r.declined += len(offer)
 		tier := r.offers.first()
 		*tier = (*tier)[len(offer):]
 	}

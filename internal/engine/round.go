@@ -34,6 +34,7 @@ type round struct {
 	tried    map[string]bool
 	retried  map[string]bool // offered again, because its record changed
 	unlisted int
+	declined int
 
 	queue     []selector.Candidate // taken from offers, in the selector's order
 	unordered bool                 // the selector cannot tell its order
@@ -149,7 +150,7 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 		r.causes = append(r.causes, fmt.Errorf("selector: %w", err))
 		return discovery.Server{}, ended
 	}
-	if from := r.search.leaving; r.tried[picked.Key] || from != nil && from.key == picked.Key {
+	if r.tried[picked.Key] || picked.Key == r.search.from {
 		return discovery.Server{}, ended
 	}
 	r.tried[picked.Key] = true
@@ -183,8 +184,12 @@ func (r *round) record(err *failover.AttemptError) {
 }
 
 func (r *round) failure() *failover.ConnectError {
+	var declined []error
+	if r.declined > 0 {
+		declined = []error{fmt.Errorf("selector declined %d of the servers: %w", r.declined, selector.ErrExhausted)}
+	}
 	return &failover.ConnectError{
 		Attempts: slices.Clone(r.errors),
-		Causes:   slices.Concat(r.causes, r.session.engine.catalog.Troubles()),
+		Causes:   slices.Concat(declined, r.causes, r.session.engine.catalog.Troubles()),
 	}
 }

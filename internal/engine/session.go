@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"sync"
@@ -55,7 +56,7 @@ type Session struct {
 	next    *tenure          // waits for Connect, after an ordinary move
 	server  discovery.Server // of the current tenure, or of the last
 	flaps   int              // of that server, when it was lost
-	left    selector.Reason  // why a fleeting client was sent away from it, if it was
+	left    *search          // finishes the move of a fleeting client that was sent away from it
 }
 
 // search counts what has been tried to find one server.
@@ -64,7 +65,8 @@ type search struct {
 	reason  selector.Reason
 	after   selector.Reason // of the move that began the outage, if one did
 	leaving *tenure         // for a planned move
-	avoid   string          // the ID of that tenure's server
+	from    string          // the key of the server that is being left
+	avoid   string          // and its ID
 	failed  func(error)
 
 	since    time.Time
@@ -92,6 +94,16 @@ func (s *Session) Serve(client Client) {
 	s.client = client
 }
 
+// Heir returns a session that finishes a fleeting client's move, while this one
+// still carries the client's last messages to the old server.
+func (s *Session) Heir() *Session {
+	heir := s.engine.Session(Client{})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	heir.server, heir.left, s.left = s.server, s.left, nil
+	return heir
+}
+
 // Current returns the stream in use, or nil, and its server or the last.
 func (s *Session) Current() (*link.Stream, discovery.Server) {
 	s.mu.Lock()
@@ -115,8 +127,8 @@ func (s *Session) resume() *search {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.outage == nil {
-		s.outage, s.left = &search{reason: selector.ReasonLost, after: s.left, since: time.Now()}, ""
-		if s.server.URL == "" {
+		s.outage, s.left = cmp.Or(s.left, &search{reason: selector.ReasonLost}), nil
+		if s.outage.since = time.Now(); s.server.URL == "" {
 			s.outage.reason = selector.ReasonFirstConnect
 		}
 		select {
