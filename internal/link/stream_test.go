@@ -226,6 +226,14 @@ func TestHalfSentFrameDoesNotCountAgainstTheServer(t *testing.T) {
 	})
 }
 
+func TestASignOfLifeCountsEvenIfTheTimeIsUpToo(t *testing.T) {
+	w, sign := watchdog{stream: &Stream{ctx: t.Context()}}, make(chan struct{})
+	close(sign)
+	for range 100 {
+		require.True(t, w.await(sign, 0))
+	}
+}
+
 func TestReaderSeesOnlyThePongsItAskedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, 1<<20)

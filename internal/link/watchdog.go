@@ -128,7 +128,11 @@ func (w *watchdog) await(sign <-chan struct{}, d time.Duration) bool {
 	case <-sign:
 	case <-w.stream.ctx.Done():
 	case <-t.C:
-		return false
+		select {
+		case <-sign: // on a busy machine, it can come before this goroutine runs
+		default:
+			return false
+		}
 	}
 	return true
 }
