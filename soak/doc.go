@@ -26,7 +26,8 @@
 //   - within the same bound, every client learns what the registries list, and
 //     keeps all of it as a last resort when they empty;
 //   - every JetStream message that was acknowledged is in the stream;
-//   - no core message arrives twice, or damaged;
+//   - no core message arrives damaged, or twice, unless a frozen route has kept a
+//     copy on a node to which its subscriber then returns;
 //   - no server sees another's password, and no impostor sees any;
 //   - goroutines, sockets and heap return to where they began, both while the
 //     clients are still open and once they are closed.

@@ -49,6 +49,7 @@ var serverFaults = []fault{
 	}},
 	{name: "drain", relists: true, apply: func(w *world, n *node) { drain(w, n)() }},
 	{name: "drain while the routes are frozen", relists: true, apply: func(w *world, n *node) {
+		defer w.fleet.followTrails()()
 		w.servers.routes.each((*testbed.Proxy).Freeze)
 		end := drain(w, n)
 		w.servers.routes.each((*testbed.Proxy).Thaw)

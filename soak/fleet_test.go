@@ -50,6 +50,7 @@ type client struct {
 
 	mu     sync.Mutex
 	events []string // the latest
+	trail  []string // the nodes that it has been on, while routes have a backlog
 }
 
 func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet {
@@ -136,6 +137,8 @@ func (f *fleet) add(mode string, over transport, s *servers) (*client, failover.
 		OnEvent: func(e failover.Event) {
 			c.note(e.String())
 			switch e := e.(type) {
+			case failover.Connected:
+				c.arrive(e.Server.Profile)
 			case failover.Disconnected:
 				f.losses.Add(1)
 			case failover.Moved:

@@ -75,7 +75,7 @@ func (f *fleet) receive(c *client, m *nats.Msg) (number int64) {
 	}
 	from := f.clients[sender]
 	// To keep m.Subject would add to the heap that counts as the client's.
-	if first, again := from.delivered.LoadOrStore(delivery{m.Sub.Subject, number}, c); again {
+	if first, again := from.delivered.LoadOrStore(delivery{m.Sub.Subject, number}, c); again && (m.Sub.Queue != "" || !c.cameBack()) {
 		f.found.add("message %d of %s on %s reached %s, and at %s %s\n%s\n%s", number, from.name, m.Subject,
 			first.(*client).name, time.Now().Format("15:04:05.000"), c.name, c.history(), from.history())
 	}
