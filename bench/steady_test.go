@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"runtime"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -48,9 +49,11 @@ func steadyScenarios() (all []scenario) {
 // sampler takes one sample on open connections.
 type sampler func(t *testing.T) float64
 
-// warm takes a sample after one that lets buffers grow.
+// warm takes a sample after one that lets buffers grow. Each starts from a
+// collected heap, or it would pay for the garbage of the trial before.
 func (sample sampler) warm(t *testing.T) []float64 {
 	sample(t)
+	runtime.GC()
 	return []float64{sample(t)}
 }
 
