@@ -44,18 +44,11 @@ func (n nearest) selectFrom(ctx context.Context, a Attempt, o offer) (discovery.
 func (nearest) groups(o offer) iter.Seq[offer] {
 	return func(yield func(offer) bool) {
 		for o := o; o.len() > 0; {
-			isNear, near, rest := nearness(o), []int{}, []int{}
-			for i := range o.len() {
-				if isNear(o.at(i)) {
-					near = append(near, o.index(i))
-				} else {
-					rest = append(rest, o.index(i))
-				}
-			}
-			if !yield(o.only(near)) {
+			isNear := nearness(o)
+			if !yield(o.where(isNear)) {
 				return
 			}
-			o = o.only(rest)
+			o = o.where(func(c *Candidate) bool { return !isNear(c) })
 		}
 	}
 }

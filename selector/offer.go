@@ -31,6 +31,17 @@ func (o offer) only(among []int) offer {
 	return o
 }
 
+// where returns the offer of the candidates that pass a test.
+func (o offer) where(test func(*Candidate) bool) offer {
+	among := make([]int, 0, o.len())
+	for i := range o.len() {
+		if test(o.at(i)) {
+			among = append(among, o.index(i))
+		}
+	}
+	return o.only(among)
+}
+
 // current returns the candidate that means staying, or nil.
 func (o offer) current() *Candidate {
 	for i := 0; o.stay != "" && i < o.len(); i++ {
