@@ -161,7 +161,7 @@ func (m *machine) fullRound(token int, now time.Time) {
 	}
 	switch m.phase {
 	case probing:
-		m.phase, m.match, m.deadline = priming, newMatcher(now), now.Add(settlePatience+10*m.rtt)
+		m.phase, m.match, m.deadline = priming, newMatcher(now), m.settleBy(now)
 		// To the new server, the client's own messages would be somebody else's.
 		m.holding = m.noEcho
 		m.fresh, m.subs.changed = slices.Collect(maps.Values(m.subs.subs)), m.mirror
@@ -191,6 +191,8 @@ func (m *machine) fullRound(token int, now time.Time) {
 	m.sendToken()
 }
 
+func (m *machine) settleBy(now time.Time) time.Time { return now.Add(settlePatience + 10*m.rtt) }
+
 // spreading reports whether a subscription is too new to leave the old link.
 func (m *machine) spreading(now time.Time) bool {
 	for _, s := range m.subs.subs {
@@ -210,6 +212,9 @@ func (m *machine) handOverQueues(now time.Time) {
 		return
 	}
 	for len(m.joined) > 0 && !now.Before(m.joined[0].spreadAt) {
+		if len(m.handed) == 0 { // the links have to get in step a second time
+			m.deadline = m.settleBy(now)
+		}
 		m.toOld = appendUnsub(m.toOld, m.joined[0].sid)
 		m.handed, m.joined = append(m.handed, m.joined[0]), m.joined[1:]
 		m.match.startOver()

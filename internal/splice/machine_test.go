@@ -176,6 +176,15 @@ func TestAThirdNodeGetsTimeToLearnOfTheNewServer(t *testing.T) {
 	})
 }
 
+func TestHandingOverQueuesTakesNoTimeFromASlowMove(t *testing.T) {
+	eachSeed(t, 3, hop, 0, false, func(s story) {
+		s.write("SUB a q 1\r\n")
+		s.nodes[1].routes[0].lag = settlePatience / 10 // each round takes this long
+		s.run()
+		require.Equal(s.t, 1, s.on, s.err)
+	})
+}
+
 func TestNoCopyIsAwaitedForASubscriptionThatHasEnded(t *testing.T) {
 	eachSeed(t, 5, hop, 0, false, func(s story) {
 		s.write("SUB a 1\r\nUNSUB 1 1\r\n")
