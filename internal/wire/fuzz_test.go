@@ -41,6 +41,7 @@ func FuzzParseInfo(f *testing.F) {
 // walk over the whole stream.
 func FuzzScanner(f *testing.F) {
 	f.Add([]byte("PUB a 6\r\nPING\r\n\r\nPUB a 6\r\nPONG\r\n\r\nPING\r\nHMSG a 1 2 3\r\nabc\r\nmsg a 1 9\r\nab"), []byte{3, 40}, uint8(200))
+	f.Add([]byte("PUB a 1\r\nx\r\nPUB a 6\r\nPING\r\n\r\nPUB a 2 0\r\n\r\nPUB a \r\nPUB 1234\nPUB 1\r\nPING\r\n"), []byte{60}, uint8(200))
 	f.Add([]byte("LMSG a 0\n\r\nSUB a 1\r\nPI"), []byte{}, uint8(0))
 	f.Fuzz(func(t *testing.T, stream, chunks []byte, limit uint8) {
 		var want, got []int // where the lines that are no messages start
