@@ -144,6 +144,11 @@ func (s *Server) Stop() {
 func (s *Server) Restart() {
 	s.tb.Helper()
 	s.Stop()
+	for _, p := range []int{s.opts.Port, s.opts.Cluster.Port, s.opts.LeafNode.Port, s.opts.Websocket.Port} {
+		if p > 0 {
+			port.AwaitFree(s.tb, port.Addr(p))
+		}
+	}
 	s.start()
 	if s.cluster != nil {
 		s.cluster.waitForMesh()

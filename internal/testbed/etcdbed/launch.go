@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/internal/port"
 	"github.com/natscout/natscout/internal/testbed/program"
 )
 
@@ -24,6 +25,8 @@ const (
 // launch starts the member without waiting, since it may need others to serve.
 func (e *Etcd) launch() {
 	e.tb.Helper()
+	port.AwaitFree(e.tb, e.clientURL.Host)
+	port.AwaitFree(e.tb, e.peerURL.Host)
 	if e.Embedded() {
 		e.launchEmbedded()
 	} else {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // Host is the address that reserved ports are on.
@@ -46,6 +47,21 @@ func Reserve(tb testing.TB) int {
 // Addr returns the host:port form of a reserved port.
 func Addr(port int) string {
 	return net.JoinHostPort(Host, strconv.Itoa(port))
+}
+
+// AwaitFree waits until nothing listens on a reserved address. A listener can
+// outlive its Close: while another test starts a program, the child holds a copy
+// of every socket.
+func AwaitFree(tb testing.TB, addr string) {
+	tb.Helper()
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		conn, err := net.DialTimeout("tcp", addr, time.Second)
+		if err != nil {
+			return
+		}
+		conn.Close()
+	}
+	tb.Fatalf("something still listens on %s", addr)
 }
 
 // claim binds the UDP port of the same number as a lock: all processes see it,
