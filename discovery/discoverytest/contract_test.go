@@ -125,6 +125,14 @@ func TestContractFailsBrokenBackends(t *testing.T) {
 	}
 }
 
+func TestGoroutinesAreToldApartByTheirOwnFunction(t *testing.T) {
+	const stack = "8 @ 0x1 0x2 0x3\n# labels: {\"a\":\"b\"}\n" +
+		"#\t0x1\ttime.Sleep+0x164\ttime.go:363\n" +
+		"#\t0x2\tpool.keepAlive+0x2c\tpool.go:7\n" +
+		"#\t0x3\tsync.(*WaitGroup).Go.func1+0x49\twaitgroup.go:258\n"
+	assert.Equal(t, "pool.keepAlive", outermost(stack))
+}
+
 func TestBackendFailsUntilTheNextSet(t *testing.T) {
 	var b Backend
 	down := errors.New("down")

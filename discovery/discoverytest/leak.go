@@ -50,13 +50,21 @@ func commonestGoroutine(label string) (most int, stack string) {
 		if _, err := fmt.Sscanf(group, "%d @", &count); err != nil || !strings.Contains(group, label) {
 			continue
 		}
-		// The last frame reads "#  0x4a1b2c  name+0x2c  file:line".
-		var address, frame string
-		_, _ = fmt.Sscan(group[strings.LastIndex(group, "\n#")+len("\n#"):], &address, &frame)
-		began, _, _ := strings.Cut(frame, "+")
+		began := outermost(group)
 		if counts[began] += count; counts[began] > most {
 			most, stack = counts[began], group
 		}
 	}
 	return most, stack
+}
+
+// outermost returns the function at the bottom of a stack, above the Go method
+// of a WaitGroup or an errgroup. A frame reads "# 0x4a1b2c name+0x2c file:line".
+func outermost(stack string) (name string) {
+	for line := range strings.Lines(stack) {
+		if f := strings.Fields(line); len(f) > 2 && strings.Contains(f[2], "+0x") && !strings.Contains(f[2], "Group).Go.") {
+			name, _, _ = strings.Cut(f[2], "+0x")
+		}
+	}
+	return name
 }
