@@ -27,6 +27,10 @@ import (
 // clients only have one more fault to ride out.
 const timeout = 500 * time.Millisecond
 
+// attemptTimeout is long, since attempts race past a frozen server anyway. If
+// handshakes timed out on a busy machine, their retries would keep it busy.
+const attemptTimeout = 5 * time.Second
+
 // fleet is a ring of clients, each of which listens to its neighbour.
 type fleet struct {
 	t           *testing.T
@@ -128,7 +132,7 @@ func (f *fleet) add(mode string, over transport, s *servers) (*client, failover.
 	return c, failover.Config{
 		Profiles:   s.profiles(over),
 		Gossip:     infogossip.Policy{Mode: infogossip.Off}, // unless rewritten, it leads around the proxies
-		Timeout:    timeout,
+		Timeout:    attemptTimeout,
 		DeadAfter:  timeout,
 		MoveWindow: 100 * time.Millisecond,
 		Cooldown:   timeout,
