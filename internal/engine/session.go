@@ -33,7 +33,7 @@ type Client struct {
 	// order, so that the client connects again. It is then given to.
 	Leave func(from, to *link.Stream) error
 	// Fleeting says that the client connects again as another session, so that
-	// to is of no use to it.
+	// to is of no use to it. Such a client cannot rebalance.
 	Fleeting bool
 	// Splice, if set, makes a seamless move: it puts the client on to without
 	// its noticing. After an error the client is still on from.
