@@ -17,6 +17,9 @@ import (
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/engine"
+	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
 	"github.com/natscout/natscout/selector"
@@ -63,6 +66,34 @@ func TestGossipFollowsJoinsAndLeaves(t *testing.T) {
 	require.Equal(t, infogossip.Source, c.Snapshot().Current.Source)
 	require.Empty(t, c.Snapshot().Current.Zone)
 	require.Empty(t, discovered, "a leave is no news")
+}
+
+func TestGossipThatComesInMidMoveStands(t *testing.T) {
+	cluster := testbed.StartCluster(t, 2)
+	e, err := engine.Start(t.Context(), failover.Config{Backends: []discovery.Backend{static.New(cluster.URLs()...)}}, engine.Options{})
+	require.NoError(t, err)
+	defer e.Close()
+	next := make(chan *link.Stream)
+	session := e.Session(engine.Client{Leave: func(from, to *link.Stream) error {
+		next <- to
+		<-from.Context().Done()
+		return nil
+	}})
+	_, err = session.Connect(t.Context(), engine.Limits{})
+	require.NoError(t, err)
+	moved := make(chan error, 1)
+	go func() { moved <- session.Move(t.Context()) }()
+
+	to, third := testbed.Receive(t, next), cluster.Add()
+	knowsThird := func() bool {
+		return slices.ContainsFunc(e.Servers(), func(s catalog.Entry) bool { return s.URL == third.URL() })
+	}
+	testbed.Eventually(t, func() bool { return to.RoundTrip() == nil && knowsThird() })
+	stream, err := session.Connect(t.Context(), engine.Limits{})
+	require.NoError(t, err)
+	require.Same(t, to, stream)
+	require.NoError(t, testbed.Receive(t, moved))
+	require.True(t, knowsThird(), "the INFO of the login is older")
 }
 
 func TestGossipModes(t *testing.T) {

@@ -64,7 +64,7 @@ func (s *Session) Connect(ctx context.Context, limits Limits) (*link.Stream, err
 			if o.version = r.view.Version; ctx.Err() == nil || o.failure == nil {
 				o.failure = r.failure()
 			}
-			if o.from != "" { // the server that was left is better than none
+			if o.from != "" && ctx.Err() == nil { // the server that was left is better than none
 				o.reason, o.from, o.avoid = selector.ReasonLost, "", ""
 			}
 		}

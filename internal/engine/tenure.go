@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,6 +31,9 @@ type tenure struct {
 	begun  chan struct{}
 	mover  *mailbox[struct{}]
 
+	hearing sync.Mutex // keeps INFOs in their order
+	latest  *wire.Info // the stream's last with gossip, which a move reads before it begins
+
 	lameDuck atomic.Bool
 	planned  atomic.Bool // its end is a move
 }
@@ -47,8 +51,7 @@ func (s *Session) open(l *link.Link, q *search) *tenure {
 	e.mu.Lock() // keeps the End hook waiting until the stream is on record
 	defer e.mu.Unlock()
 	t.Stream = l.Stream(e.cfg.DeadAfter, link.Hooks{
-		Info:  func(info wire.Info) { t.heard(info, false) },
-		Fatal: t.client.Fatal, Rewrite: t.client.Rewrite, End: t.ended,
+		Info: t.hear, Fatal: t.client.Fatal, Rewrite: t.client.Rewrite, End: t.ended,
 	})
 	e.tenures[t] = struct{}{}
 	return t
@@ -79,9 +82,7 @@ func (t *tenure) begin() error {
 	t.events = nil
 	close(t.begun)
 
-	if info, authenticated := t.Link().Info(); authenticated {
-		t.heard(info, first)
-	}
+	t.recall(first)
 	if t.due() != "" {
 		t.considerLeaving()
 	}
@@ -89,6 +90,31 @@ func (t *tenure) begin() error {
 		go t.rebalance()
 	}
 	return nil
+}
+
+// hear takes an INFO from the stream.
+func (t *tenure) hear(info wire.Info) {
+	t.hearing.Lock()
+	defer t.hearing.Unlock()
+	if len(t.Link().Gossip(info)) > 0 {
+		t.latest = &info
+	}
+	t.heard(info, false)
+}
+
+// recall acts on what the server has said so far, at the login or since.
+func (t *tenure) recall(quiet bool) {
+	t.hearing.Lock()
+	defer t.hearing.Unlock()
+	info, authenticated := t.Link().Info()
+	if t.latest != nil {
+		lameDuck := authenticated && info.LameDuckMode
+		info, authenticated = *t.latest, true
+		info.LameDuckMode = lameDuck
+	}
+	if authenticated {
+		t.heard(info, quiet)
+	}
 }
 
 func (t *tenure) heard(info wire.Info, quiet bool) {
