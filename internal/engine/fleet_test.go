@@ -17,6 +17,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/discoverytest"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/link"
 )
@@ -87,9 +88,10 @@ func (f *fleet) dial(_ context.Context, addr string) (net.Conn, error) {
 	f.conns[host] = append(f.conns[host], server)
 	delay := f.delay[host]
 	say := func(line string) {
-		select {
-		case <-time.After(delay):
-		case <-f.t.Context().Done():
+		// Timers that are due at once run on their own goroutines, and two such in a
+		// bubble can crash the race detector: https://go.dev/issue/78156.
+		if delay > 0 {
+			backoff.Sleep(f.t.Context(), delay)
 		}
 		_, _ = io.WriteString(server, line)
 	}
