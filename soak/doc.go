@@ -7,7 +7,8 @@
 //
 // A seed fixes the faults, their targets and their order, but not the timing
 // or the clients' own random choices. Without Consul the test is skipped;
-// scripts/programs installs it.
+// scripts/programs installs it. Under the race detector, the clients' timeouts
+// and the default -bound are three times as long.
 //
 // Servers are killed, frozen, put into lame duck mode, marked as draining and
 // replaced, certificates rotate, and connections are reset in mid-frame. Many

@@ -25,7 +25,7 @@ import (
 
 // timeout is short to keep faults quick. When a busy machine exceeds it, the
 // clients only have one more fault to ride out.
-const timeout = 500 * time.Millisecond
+const timeout = slowdown * 500 * time.Millisecond
 
 // attemptTimeout is long, since attempts race past a frozen server anyway. If
 // handshakes timed out on a busy machine, their retries would keep it busy.
@@ -77,7 +77,7 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 			}[(i+j)%3]
 			cfg.Seamless = strings.Contains(mode, "seamless")
 			if strings.Contains(mode, "rebalance") {
-				cfg.Rebalance = 500 * time.Millisecond
+				cfg.Rebalance = timeout
 			}
 			conn, err := natsconn.Connect(t.Context(), cfg, nats.RetryOnFailedConnect(true), nats.ErrorHandler(c.noteError))
 			require.NoError(t, err)

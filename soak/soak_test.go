@@ -19,7 +19,7 @@ import (
 var (
 	seedFlag = flag.Uint64("seed", 0, "the schedule to replay; 0 picks one")
 	faults   = flag.Int("faults", len(serverFaults)+len(outages), "how many faults to inject, at least")
-	bound    = flag.Duration("bound", 20*time.Second, "how long a client may take to recover")
+	bound    = flag.Duration("bound", slowdown*20*time.Second, "how long a client may take to recover")
 )
 
 func TestMain(m *testing.M) {
