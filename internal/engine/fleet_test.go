@@ -88,11 +88,9 @@ func (f *fleet) dial(_ context.Context, addr string) (net.Conn, error) {
 	f.conns[host] = append(f.conns[host], server)
 	delay := f.delay[host]
 	say := func(line string) {
-		// Timers that are due at once run on their own goroutines, and two such in a
-		// bubble can crash the race detector: https://go.dev/issue/78156.
-		if delay > 0 {
-			backoff.Sleep(f.t.Context(), delay)
-		}
+		// Sleep starts no timer for no delay. In a bubble, two that are due at once
+		// can crash the race detector: https://go.dev/issue/78156.
+		backoff.Sleep(f.t.Context(), delay)
 		_, _ = io.WriteString(server, line)
 	}
 	go func() {
