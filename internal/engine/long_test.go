@@ -58,7 +58,7 @@ func TestALongRoundPagesAUsersSelector(t *testing.T) {
 			failure := w.mustFail(1)
 			if declined := size - want.tried; declined > 0 {
 				assert.Equal(t, 1, strings.Count(failure.Error(), "selector declined"))
-				assert.ErrorContains(t, failure, fmt.Sprint("selector declined ", declined, " "))
+				require.ErrorContains(t, failure, fmt.Sprint("selector declined ", declined, " "))
 			}
 
 			assert.Len(t, slices.Compact(slices.Sorted(slices.Values(w.dialled()))), want.tried)
