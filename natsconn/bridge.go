@@ -11,8 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/splice"
 )
 
@@ -51,7 +51,7 @@ type search struct {
 }
 
 type outcome struct {
-	stream *link.Stream
+	stream *dial.Stream
 	err    error
 }
 
@@ -96,7 +96,7 @@ func (e unrefused) Unwrap() error { return e.error }
 
 // pool returns nats.go's server pool for a stream. Any scheme but nats would
 // make nats.go repeat a handshake.
-func pool(s *link.Stream) []string {
+func pool(s *dial.Stream) []string {
 	return []string{"nats://" + strings.Replace(s.Link().HostPort(), "%", "%25", 1)}
 }
 
@@ -139,7 +139,7 @@ func (b *bridge) prepare(int) time.Duration {
 }
 
 // carry returns the connection that nats.go gets for a stream.
-func (b *bridge) carry(s *link.Stream) *carrier {
+func (b *bridge) carry(s *dial.Stream) *carrier {
 	c := newCarrier(s)
 	if b.seamless {
 		b.spliced = splice.New(s, b.user.NoEcho, cmp.Or(b.user.InboxPrefix, "_INBOX"), b.spliced)

@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // carrier is a logged-in stream as nats.go gets it. It lets nats.go go through
@@ -19,7 +19,7 @@ import (
 // CONNECT and PING, and it carries publishes across an ordinary move.
 type carrier struct {
 	net.Conn
-	stream    *link.Stream // the first, if Conn splices
+	stream    *dial.Stream // the first, if Conn splices
 	greeting  []byte
 	loggedIn  bool
 	inherited *hold // of the move that led here, if any
@@ -29,9 +29,9 @@ type carrier struct {
 	hold     atomic.Pointer[hold] // set once a move has begun
 }
 
-func newCarrier(s *link.Stream) *carrier {
+func newCarrier(s *dial.Stream) *carrier {
 	info, _ := s.Link().Info()
-	return &carrier{Conn: s, stream: s, greeting: append(info.Line(), wire.PongLine...)}
+	return &carrier{Conn: s, stream: s, greeting: append(info.Line(), proto.PongLine...)}
 }
 
 func (c *carrier) Read(p []byte) (int, error) {
@@ -51,7 +51,7 @@ func (c *carrier) Read(p []byte) (int, error) {
 
 func (c *carrier) Write(p []byte) (int, error) {
 	if !c.loggedIn {
-		c.loggedIn = bytes.HasSuffix(p, []byte(wire.PingLine))
+		c.loggedIn = bytes.HasSuffix(p, []byte(proto.PingLine))
 		return len(p), nil
 	}
 	c.writing.Lock()
@@ -95,7 +95,7 @@ func (c *carrier) Close() error {
 	}
 	if h := c.holding(); h != nil {
 		// The old server's backlog goes before what the move is holding.
-		ctx, cancel := context.WithTimeout(context.Background(), link.Linger)
+		ctx, cancel := context.WithTimeout(context.Background(), dial.Linger)
 		defer cancel()
 		h.from.Flush(ctx)
 	}
@@ -153,7 +153,7 @@ func (c *carrier) bequeath(nc *nats.Conn) *hold {
 
 func onlySubscribes(frames []byte) bool {
 	for line := range bytes.Lines(frames) {
-		if op, _ := wire.Parse(line); op != wire.Sub && op != wire.Unsub {
+		if op, _ := proto.Parse(line); op != proto.Sub && op != proto.Unsub {
 			return false
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
 )
 
 // Conn is an unforked [nats.Conn] that natscout keeps online. Pass c.Conn to
@@ -40,7 +40,7 @@ func (c *Conn) Close() {
 	}
 	if stream, _ := c.session.Current(); stream != nil {
 		// A write that is blocked holds the lock that nats.go needs to close.
-		defer stream.AbortAfter(link.Linger, nats.ErrConnectionClosed).Stop()
+		defer stream.AbortAfter(dial.Linger, nats.ErrConnectionClosed).Stop()
 	}
 	c.Conn.Close()
 	c.release()

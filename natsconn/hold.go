@@ -10,13 +10,13 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/internal/backoff"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // hold keeps what nats.go writes during an ordinary move.
 type hold struct {
-	from, to *link.Stream
+	from, to *dial.Stream
 	room     context.Context // ends when it is full, or the old stream has ended
 	full     context.CancelFunc
 	released chan struct{} // closed if the move is called off
@@ -51,7 +51,7 @@ func (h *hold) overflow() error {
 
 // send passes on the messages alone: nats.go restores all else by itself.
 func (h *hold) send(w io.Writer) error {
-	messages := wire.Messages(h.frames)
+	messages := proto.Messages(h.frames)
 	if h.frames = nil; len(messages) == 0 {
 		return nil
 	}
@@ -76,7 +76,7 @@ func (h *hold) collect(nc *nats.Conn) {
 
 // settle sends all that nc, which has closed, accepted during the move.
 func (h *hold) settle(nc *nats.Conn) {
-	defer h.to.AbortAfter(link.Linger, nats.ErrConnectionClosed).Stop()
+	defer h.to.AbortAfter(dial.Linger, nats.ErrConnectionClosed).Stop()
 	h.reading.Lock()
 	defer h.reading.Unlock()
 	h.mu.Lock()

@@ -10,7 +10,7 @@ import (
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/splice"
 )
 
@@ -33,7 +33,7 @@ var errGoneSilent = errors.New("it stopped answering")
 // leave makes an ordinary move. It holds new publishes back, lets the old server
 // finish, and ends the stream under nats.go, which reconnects at once to the
 // next. ForceReconnect would be simpler, but fails every request in flight.
-func (b *bridge) leave(from, to *link.Stream) error {
+func (b *bridge) leave(from, to *dial.Stream) error {
 	if err := b.movable(); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (b *bridge) leave(from, to *link.Stream) error {
 	if from.CloseWrite() != nil && !flushed {
 		flushed = from.Flush(context.Background())
 	}
-	if flushed && backoff.Sleep(from.Context(), link.Linger) {
+	if flushed && backoff.Sleep(from.Context(), dial.Linger) {
 		from.Abort(failover.ErrMoved)
 	}
 	<-from.Context().Done()
@@ -78,7 +78,7 @@ func (h *hold) check() error {
 }
 
 // splice makes a seamless move.
-func (b *bridge) splice(ctx context.Context, from, to *link.Stream) error {
+func (b *bridge) splice(ctx context.Context, from, to *dial.Stream) error {
 	if err := b.movable(); err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (b *bridge) movable() error {
 	if <-b.opened; b.nc == nil {
 		return nats.ErrConnectionClosed
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), link.Linger)
+	ctx, cancel := context.WithTimeout(context.Background(), dial.Linger)
 	defer cancel()
 	_ = awaitReconnect(ctx, b.nc) // the status says more
 	if status := b.nc.Status(); status != nats.CONNECTED {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -104,7 +104,7 @@ func engineOptions(cfg Config, o nats.Options) engine.Options {
 			return d
 		}
 		wait, jitter := orDefault(o.ReconnectWait, nats.DefaultReconnectWait), orDefault(o.ReconnectJitter, nats.DefaultReconnectJitter)
-		if link.RequiresTLS(cfg.Defaults) {
+		if dial.RequiresTLS(cfg.Defaults) {
 			jitter = orDefault(o.ReconnectJitterTLS, nats.DefaultReconnectJitterTLS)
 		}
 		opts.Backoff = func(int) time.Duration { return wait + backoff.Within(jitter) }
@@ -112,8 +112,8 @@ func engineOptions(cfg Config, o nats.Options) engine.Options {
 	return opts
 }
 
-func network(o nats.Options) link.Network {
-	n := link.Network{NoLookup: o.SkipHostLookup}
+func network(o nats.Options) dial.Network {
+	n := dial.Network{NoLookup: o.SkipHostLookup}
 	if o.Dialer != nil {
 		n.Net = *o.Dialer
 	}
@@ -138,8 +138,8 @@ func network(o nats.Options) link.Network {
 
 func engineClient(o nats.Options) engine.Client {
 	return engine.Client{
-		Connect: wire.Client{Name: o.Name, Verbose: o.Verbose, Pedantic: o.Pedantic, NoEcho: o.NoEcho},
-		Fatal: func(e wire.ServerError) bool {
+		Connect: proto.Client{Name: o.Name, Verbose: o.Verbose, Pedantic: o.Pedantic, NoEcho: o.NoEcho},
+		Fatal: func(e proto.ServerError) bool {
 			// nats.go closes for good on an error that it does not know. That
 			// is left to happen only where the client's own subscriptions would
 			// provoke the same error from every server.

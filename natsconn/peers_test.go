@@ -18,8 +18,8 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/testbed"
-	"github.com/natscout/natscout/internal/wire"
 	"github.com/natscout/natscout/natsconn"
 )
 
@@ -52,7 +52,7 @@ func TestBadPeerCostsOneAttempt(t *testing.T) {
 		"not NATS":       {say("SSH-2.0-\x1b[2J"), failover.StageInfo, nats.ErrNoInfoReceived},
 		"hangs up":       {func(c net.Conn) { _ = c.Close() }, failover.StageInfo, io.EOF},
 		"full":           {say("-ERR 'maximum connections exceeded'\r\n"), failover.StageInfo, nats.ErrMaxConnectionsExceeded},
-		"endless INFO":   {flood("INFO {", strings.Repeat(" ", 1<<16)), failover.StageInfo, wire.ErrLongLine},
+		"endless INFO":   {flood("INFO {", strings.Repeat(" ", 1<<16)), failover.StageInfo, proto.ErrLongLine},
 		"silent":         {say(""), failover.StageInfo, os.ErrDeadlineExceeded},
 		"half an INFO":   {say("INFO {"), failover.StageInfo, os.ErrDeadlineExceeded},
 		"hangs in TLS":   {say(tlsInfo), failover.StageTLS, os.ErrDeadlineExceeded},

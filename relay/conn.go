@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 const (
@@ -37,8 +37,8 @@ func (c *conn) serve() {
 	h := newHandshake(c)
 	upstream, err := h.run()
 	if err != nil {
-		if refusal, ok := errors.AsType[wire.ServerError](err); ok {
-			_ = c.local.SetDeadline(time.Now().Add(link.Linger))
+		if refusal, ok := errors.AsType[proto.ServerError](err); ok {
+			_ = c.local.SetDeadline(time.Now().Add(dial.Linger))
 			_, _ = c.local.Write(refusal.Line())
 			c.closeWrite()
 			_, _ = io.Copy(io.Discard, c.local) // unread bytes would reset the connection
@@ -51,14 +51,14 @@ func (c *conn) serve() {
 
 // pipe copies both ways until either side is done. Each direction waits for its
 // writes, so a slow side slows the other down and nothing piles up here.
-func (c *conn) pipe(upstream *link.Stream, unread []byte) {
+func (c *conn) pipe(upstream *dial.Stream, unread []byte) {
 	defer context.AfterFunc(c.relay.accepting, c.closeWrite)()
 	defer context.AfterFunc(c.relay.serving, func() {
 		_ = c.local.Close()
 		_ = upstream.Close()
 	})()
 	// A local side that has stopped reading must not outlast its upstream.
-	defer context.AfterFunc(upstream.Context(), func() { _ = c.local.SetDeadline(time.Now().Add(link.Linger)) })()
+	defer context.AfterFunc(upstream.Context(), func() { _ = c.local.SetDeadline(time.Now().Add(dial.Linger)) })()
 
 	var up, down io.Writer = upstream, c.local
 	if c.relay.cfg.Leaf {
@@ -77,13 +77,13 @@ func (c *conn) pipe(upstream *link.Stream, unread []byte) {
 		copyAll(up, c.local)
 	}
 	c.relay.marks.end(c.mark)
-	_ = c.local.SetWriteDeadline(time.Now().Add(link.Linger))
+	_ = c.local.SetWriteDeadline(time.Now().Add(dial.Linger))
 	upstream.CloseAfter(c.relay.serving) // however slow the link
 }
 
 // leave makes a planned move. The local side is told that no more is coming,
 // and what it sends until it has noticed still goes to the old server.
-func (c *conn) leave(from, _ *link.Stream) error {
+func (c *conn) leave(from, _ *dial.Stream) error {
 	c.relay.expectBack(c)
 	c.closeWrite()
 	if backoff.Sleep(from.Context(), c.relay.cfg.HandshakeTimeout) {

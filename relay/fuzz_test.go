@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // FuzzHello checks that a server reads the relay's login, and no other, in what
@@ -17,7 +17,7 @@ func FuzzHello(f *testing.F) {
 	f.Add([]byte("connect {\"USER\":\"local\",\r\"Pa\u017fs\":\"p\",\"n\u212aey\":\"k\",\"x\":[1,\r2]}"))
 	f.Add([]byte(`CONNECT null`))
 	f.Fuzz(func(t *testing.T, line []byte) {
-		login := wire.Credentials{Token: "upstream"}
+		login := proto.Credentials{Token: "upstream"}
 		for _, cfg := range []*Config{{}, {Token: "local"}} {
 			h, err := parseHello(line, cfg)
 			if err != nil {
@@ -25,18 +25,18 @@ func FuzzHello(f *testing.F) {
 			}
 			require.Zero(t, h.own)
 			if cfg.Token != "" {
-				var shown wire.Credentials
-				_, arg := wire.Parse(line)
+				var shown proto.Credentials
+				_, arg := proto.Parse(line)
 				require.NoError(t, json.Unmarshal(arg, &shown))
 				require.Contains(t, []string{shown.Token, shown.User, shown.Password}, cfg.Token)
 			}
 
-			sent, err := h.Connect(wire.Info{}, false, login)
+			sent, err := h.Connect(proto.Info{}, false, login)
 			require.NoError(t, err)
 			require.Equal(t, len(sent)-2, bytes.IndexAny(sent, "\r\n"), "CONNECT is one line")
-			op, arg := wire.Parse(sent)
-			require.Equal(t, wire.Connect, op)
-			var read wire.Credentials
+			op, arg := proto.Parse(sent)
+			require.Equal(t, proto.Connect, op)
+			var read proto.Credentials
 			require.NoError(t, json.Unmarshal(arg, &read))
 			require.Equal(t, login, read)
 		}

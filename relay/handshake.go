@@ -13,17 +13,17 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // maxConnect is the length of the longest CONNECT line from a local side.
 const maxConnect = 64 << 10
 
 const (
-	errRefused  = wire.ServerError("Authorization Violation")
-	errProtocol = wire.ServerError("Invalid Client Protocol")
+	errRefused  = proto.ServerError("Authorization Violation")
+	errProtocol = proto.ServerError("Invalid Client Protocol")
 )
 
 // handshake gets an upstream for a local connection.
@@ -38,7 +38,7 @@ type handshake struct {
 	cancel context.CancelCauseFunc
 
 	show  sync.Once
-	shown *link.Link
+	shown *dial.Link
 
 	heard  chan struct{} // closed once hello and unread are set
 	hello  hello
@@ -51,9 +51,9 @@ func newHandshake(c *conn) *handshake {
 	return &handshake{conn: c, heard: make(chan struct{}), view: view{cfg: &c.relay.cfg, addr: c.local.LocalAddr()}}
 }
 
-// run returns a logged-in upstream. A [wire.ServerError] in its error is for the
+// run returns a logged-in upstream. A [proto.ServerError] in its error is for the
 // local side to see.
-func (h *handshake) run() (*link.Stream, error) {
+func (h *handshake) run() (*dial.Stream, error) {
 	ctx, cancel := context.WithTimeout(h.relay.accepting, h.relay.cfg.HandshakeTimeout)
 	defer cancel()
 	h.ctx, h.cancel = context.WithCancelCause(ctx)
@@ -87,7 +87,7 @@ func (h *handshake) run() (*link.Stream, error) {
 
 // search waits for a server to come up, but gives the local side a refusal as
 // soon as every server has refused. One alone must not end the client for good.
-func (h *handshake) search() (*link.Stream, error) {
+func (h *handshake) search() (*dial.Stream, error) {
 	for {
 		upstream, err := h.session.Connect(h.ctx, engine.Limits{Rounds: 1})
 		if err == nil {
@@ -105,8 +105,8 @@ func (h *handshake) search() (*link.Stream, error) {
 }
 
 // refusalIn returns what a server has said against a login, if any has.
-func refusalIn(err error) wire.ServerError {
-	if refusal, ok := errors.AsType[wire.ServerError](err); ok {
+func refusalIn(err error) proto.ServerError {
+	if refusal, ok := errors.AsType[proto.ServerError](err); ok {
 		return refusal
 	}
 	if errors.Is(err, nats.ErrAuthorization) {
@@ -129,7 +129,7 @@ func (h *handshake) readConnect() error {
 	line, err := r.ReadBytes('\n')
 	switch {
 	case len(line) >= maxConnect:
-		return wire.ServerError("Maximum Control Line Exceeded")
+		return proto.ServerError("Maximum Control Line Exceeded")
 	case err != nil:
 		return fmt.Errorf("the local side left: %w", err)
 	}
@@ -142,7 +142,7 @@ func (h *handshake) readConnect() error {
 }
 
 // login is the last step of each racing attempt.
-func (h *handshake) login(ctx context.Context, l *link.Link) *failover.AttemptError {
+func (h *handshake) login(ctx context.Context, l *dial.Link) *failover.AttemptError {
 	if h.session.Connected() && h.hello.bound {
 		return nil // looking ahead to a move, in which a greeting is all that can be had
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // object is a JSON object whose unknown fields are kept as they are.
@@ -31,10 +31,10 @@ func (o object) line(op string) []byte {
 
 // hello is a local side's CONNECT.
 type hello struct {
-	options object           // all but the login
-	own     wire.Credentials // to pass through
-	borrows bool             // it showed the token
-	bound   bool             // it holds only for the INFO that the local side saw
+	options object            // all but the login
+	own     proto.Credentials // to pass through
+	borrows bool              // it showed the token
+	bound   bool              // it holds only for the INFO that the local side saw
 
 	verbose, takesInfo bool
 }
@@ -43,13 +43,13 @@ func parseHello(line []byte, cfg *Config) (hello, error) {
 	var (
 		h     hello
 		known struct {
-			wire.Credentials
+			proto.Credentials
 			Verbose  *bool `json:"verbose"`
 			Protocol int   `json:"protocol"`
 		}
 	)
-	op, arg := wire.Parse(line)
-	if op != wire.Connect || json.Unmarshal(arg, &h.options) != nil || json.Unmarshal(arg, &known) != nil || h.options == nil {
+	op, arg := proto.Parse(line)
+	if op != proto.Connect || json.Unmarshal(arg, &h.options) != nil || json.Unmarshal(arg, &known) != nil || h.options == nil {
 		return hello{}, errProtocol
 	}
 	h.options.drop("jwt", "nkey", "sig", "user", "pass", "auth_token", "proxy_sig", "tls_required", "compress_mode")
@@ -73,8 +73,8 @@ func same(a, b string) bool {
 	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
 }
 
-// Connect implements link.Hello.
-func (h hello) Connect(_ wire.Info, _ bool, creds wire.Credentials) ([]byte, error) {
+// Connect implements dial.Hello.
+func (h hello) Connect(_ proto.Info, _ bool, creds proto.Credentials) ([]byte, error) {
 	login, err := json.Marshal(creds)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // A leaf node finds loops by subscribing to a subject of its own under
@@ -71,7 +71,7 @@ type loopWriter struct {
 	dst    io.Writer
 	rename func(subject []byte) []byte
 
-	scanner wire.Scanner
+	scanner proto.Scanner
 	held    []byte // the start of a line
 }
 

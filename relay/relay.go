@@ -19,7 +19,7 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // Relay is a running relay. It is safe for concurrent use.
@@ -145,7 +145,7 @@ func (r *Relay) accept() {
 			})
 		} else {
 			// A fresh socket has room for this, so it cannot block.
-			_, _ = local.Write(append([]byte("INFO {}\r\n"), wire.ServerError(nats.MAX_CONNECTIONS_ERR).Line()...))
+			_, _ = local.Write(append([]byte("INFO {}\r\n"), proto.ServerError(nats.MAX_CONNECTIONS_ERR).Line()...))
 			_ = local.Close()
 		}
 	}

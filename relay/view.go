@@ -5,7 +5,7 @@ import (
 	"net"
 	"strconv"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // view is the upstream server as the local side is allowed to see it: at the
@@ -19,7 +19,7 @@ type view struct {
 
 // greeting returns the first INFO. It may have come in the clear, so it is not
 // believed about lame duck mode.
-func (v *view) greeting(info wire.Info) []byte {
+func (v *view) greeting(info proto.Info) []byte {
 	o := v.info(info.JSON)
 	o.drop("ldm", "connect_info")
 	return o.line("INFO")
@@ -27,7 +27,7 @@ func (v *view) greeting(info wire.Info) []byte {
 
 // welcome returns what the local side expects in answer to its CONNECT. A client
 // also needs the INFO of the server that has won, but only after its PONG.
-func (v *view) welcome(info wire.Info, h hello) []byte {
+func (v *view) welcome(info proto.Info, h hello) []byte {
 	line := v.info(info.JSON).line("INFO")
 	if v.cfg.Leaf {
 		return line
@@ -41,15 +41,15 @@ func (v *view) welcome(info wire.Info, h hello) []byte {
 	return nil
 }
 
-// rewrite implements link.Hooks.Rewrite.
-func (v *view) rewrite(op wire.Op, arg []byte) (instead []byte) {
+// rewrite implements dial.Hooks.Rewrite.
+func (v *view) rewrite(op proto.Op, arg []byte) (instead []byte) {
 	switch {
-	case op == wire.InfoOp && v.pending != nil:
+	case op == proto.InfoOp && v.pending != nil:
 		v.pending, instead = v.info(arg).line("INFO"), []byte{}
-	case op == wire.InfoOp:
+	case op == proto.InfoOp:
 		instead = v.info(arg).line("INFO")
-	case op == wire.Pong && v.pending != nil:
-		v.pending, instead = nil, append([]byte(wire.PongLine), v.pending...)
+	case op == proto.Pong && v.pending != nil:
+		v.pending, instead = nil, append([]byte(proto.PongLine), v.pending...)
 	}
 	return instead
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -158,13 +158,13 @@ func (f registerFlags) registration() (discovery.Registration, error) {
 
 // target returns what to check. Wherever that is, its certificate has to be for
 // the name that clients use.
-func (f registerFlags) target() (link.Target, error) {
+func (f registerFlags) target() (dial.Target, error) {
 	settings, err := f.connect.settings()
 	if err != nil {
-		return link.Target{}, err
+		return dial.Target{}, err
 	}
 	if _, _, err := net.SplitHostPort(f.monitor); f.monitor != "" && err != nil {
-		return link.Target{}, usagef("--monitor must be host:port, such as 127.0.0.1:8222")
+		return dial.Target{}, usagef("--monitor must be host:port, such as 127.0.0.1:8222")
 	}
 	from := "--url"
 	if f.checkURL != "" {
@@ -172,7 +172,7 @@ func (f registerFlags) target() (link.Target, error) {
 	}
 	checked, err := address.Parse(cmp.Or(f.checkURL, f.server.URL))
 	if err != nil {
-		return link.Target{}, usagef("--check-url: %w", err)
+		return dial.Target{}, usagef("--check-url: %w", err)
 	}
 	advertised, _ := address.Parse(f.server.URL) // registration has checked it
 	if checked.Bare && advertised.Scheme == address.TLS {
@@ -180,5 +180,5 @@ func (f registerFlags) target() (link.Target, error) {
 	}
 	settings.TLSName = cmp.Or(settings.TLSName, advertised.Host)
 	settings.Login = cmp.Or(catalog.URLLogin(checked), settings.Login)
-	return link.Target{Server: discovery.Server{URL: checked.String(), Source: from}, Settings: settings}, nil
+	return dial.Target{Server: discovery.Server{URL: checked.String(), Source: from}, Settings: settings}, nil
 }

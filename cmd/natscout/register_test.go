@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/consulbed"
 	"github.com/natscout/natscout/internal/testbed/etcdbed"
@@ -155,7 +155,7 @@ func TestSidecarKeepsAServerThatRevokesItsLogin(t *testing.T) {
 	srv := testbed.StartServer(t, testbed.Token("old"), func(o *server.Options) { opts = o })
 	var warnings []string
 	s := &sidecar{
-		target: link.Target{
+		target: dial.Target{
 			Server:   discovery.Server{URL: srv.URL()},
 			Settings: discovery.Settings{Login: &discovery.Login{Token: "old"}},
 		},
@@ -179,7 +179,7 @@ func TestSidecarAnswersPings(t *testing.T) {
 	srv := testbed.StartServer(t, func(o *server.Options) { o.PingInterval = 50 * time.Millisecond })
 	proxy := testbed.StartProxy(t, srv.URL())
 	proxy.Record()
-	s := &sidecar{target: link.Target{Server: discovery.Server{URL: proxy.URL()}}, patience: testbed.Patience}
+	s := &sidecar{target: dial.Target{Server: discovery.Server{URL: proxy.URL()}}, patience: testbed.Patience}
 	defer s.close()
 	require.NoError(t, s.check(t.Context()))
 	testbed.Eventually(t, func() bool { return strings.Contains(string(proxy.Sent()), "PONG") })

@@ -14,8 +14,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 const (
@@ -31,7 +31,7 @@ var errLoginRefused = errors.New("the server refuses the login")
 // A fresh connection for each check would not do: a server in lame duck mode
 // closes its listener, and tells only the clients that it has.
 type sidecar struct {
-	target   link.Target
+	target   dial.Target
 	monitor  string        // host:port that is open for as long as the server runs, or ""
 	patience time.Duration // for each stage of a handshake, and for a silent server
 	warn     func(string)
@@ -41,7 +41,7 @@ type sidecar struct {
 	reader   sync.WaitGroup
 
 	mu      sync.Mutex
-	stream  *link.Stream // the latest; nil until a login has worked
+	stream  *dial.Stream // the latest; nil until a login has worked
 	dialed  time.Time
 	verdict error // of the last attempt, which stands until the next
 	warned  bool
@@ -70,7 +70,7 @@ func (s *sidecar) check(ctx context.Context) error {
 
 // connect tries to replace the connection, and returns the server's health.
 func (s *sidecar) connect(ctx context.Context) error {
-	dialer := link.Dialer{Timeout: s.patience, Stagger: 250 * time.Millisecond}
+	dialer := dial.Dialer{Timeout: s.patience, Stagger: 250 * time.Millisecond}
 	l, err := dialer.Dial(ctx, s.target)
 	if err != nil {
 		if s.lameDuck.Load() && s.stillRuns(ctx) {
@@ -80,7 +80,7 @@ func (s *sidecar) connect(ctx context.Context) error {
 		return err
 	}
 	s.lameDuck.Store(false)
-	if err := l.Login(ctx, wire.Client{Name: "natscout register"}); err != nil {
+	if err := l.Login(ctx, proto.Client{Name: "natscout register"}); err != nil {
 		return s.loginFailed(err)
 	}
 	s.hold(l)
@@ -90,7 +90,7 @@ func (s *sidecar) connect(ctx context.Context) error {
 // loginFailed ends the command if its credentials have never worked. Once they
 // have, their expiry is no reason to take a server from its clients.
 func (s *sidecar) loginFailed(err error) error {
-	_, refused := errors.AsType[wire.ServerError](err)
+	_, refused := errors.AsType[proto.ServerError](err)
 	switch {
 	case s.stream == nil && errors.Is(err, nats.ErrAuthorization):
 		s.giveUp(fmt.Errorf("%w; check --user, --token, --creds or --nkey\n%w", errLoginRefused, err))
@@ -119,8 +119,8 @@ func (s *sidecar) stillRuns(ctx context.Context) bool {
 }
 
 // hold keeps l open until the server closes it or falls silent.
-func (s *sidecar) hold(l *link.Link) {
-	onInfo := func(info wire.Info) {
+func (s *sidecar) hold(l *dial.Link) {
+	onInfo := func(info proto.Info) {
 		if info.LameDuckMode {
 			s.lameDuck.Store(true) // for good: later INFOs do not repeat it
 		}
@@ -128,7 +128,7 @@ func (s *sidecar) hold(l *link.Link) {
 	if info, authenticated := l.Info(); authenticated {
 		onInfo(info)
 	}
-	stream := l.Stream(s.patience, link.Hooks{Info: onInfo, End: func(error) {}})
+	stream := l.Stream(s.patience, dial.Hooks{Info: onInfo, End: func(error) {}})
 	s.stream, s.warned = stream, false
 	s.reader.Go(func() { stream.Abort(answerPings(stream)) })
 }
@@ -140,8 +140,8 @@ func answerPings(conn io.ReadWriter) error {
 		if err != nil {
 			return err
 		}
-		if op, _ := wire.Parse(line); op == wire.Ping {
-			if _, err := io.WriteString(conn, wire.PongLine); err != nil {
+		if op, _ := proto.Parse(line); op == proto.Ping {
+			if _, err := io.WriteString(conn, proto.PongLine); err != nil {
 				return err
 			}
 		}

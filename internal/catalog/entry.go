@@ -7,7 +7,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/address"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 )
 
 // maxWarnings is how many flaws of one list are kept and reported.
@@ -55,7 +55,7 @@ func NewEntry(s discovery.Server, source string) (Entry, error) {
 	if login := URLLogin(addr); login != nil {
 		s.Settings.Login = login
 	}
-	secure := addr.Secure() || link.RequiresTLS(s.Settings)
+	secure := addr.Secure() || dial.RequiresTLS(s.Settings)
 	return Entry{Server: s, Key: address.Key(s.URL), secure: secure}, nil
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 )
 
 // settings are the keys that a remote, a relay and a profile share.
@@ -59,7 +59,7 @@ func (d *decoder) finish(n *node, s *settings) discovery.Settings {
 	if s.ws.Compression || s.ws.NoMasking || s.ws.Path != "" {
 		out.WebSocket = &s.ws
 	}
-	if err := link.CheckSettings(out); err != nil && len(d.errs) == 0 {
+	if err := dial.CheckSettings(out); err != nil && len(d.errs) == 0 {
 		d.fail(n, "%w", err)
 	}
 	return out

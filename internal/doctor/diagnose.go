@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/text"
-	"github.com/natscout/natscout/internal/wire"
 )
 
 // diagnose returns all that there is to say of one server.
@@ -126,7 +126,7 @@ func (v *visit) diagnoseUpgrade() Finding {
 }
 
 func (v *visit) diagnoseGreeting() Finding {
-	_, refused := errors.AsType[wire.ServerError](v.err)
+	_, refused := errors.AsType[proto.ServerError](v.err)
 	switch {
 	case errors.Is(v.err, nats.ErrNoInfoReceived):
 		return fault(NotNATS, "Something other than a NATS server answers on this port.", v.role.usePort())

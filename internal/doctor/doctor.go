@@ -11,7 +11,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 )
 
 const (
@@ -39,7 +39,7 @@ type Options struct {
 type exam struct {
 	cfg    failover.Config
 	role   role
-	dialer link.Dialer
+	dialer dial.Dialer
 }
 
 // Examine asks the sources, and then tries each server that they list or that
@@ -49,7 +49,7 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 	timeout := cmp.Or(opts.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	e := &exam{cfg: opts.Config, role: role{leaf: opts.Leaf}, dialer: link.Dialer{
+	e := &exam{cfg: opts.Config, role: role{leaf: opts.Leaf}, dialer: dial.Dialer{
 		Timeout: cmp.Or(opts.Config.Timeout, timeout/stagesPerTimeout),
 		Stagger: addressStagger,
 		Leaf:    opts.Leaf,

@@ -12,12 +12,12 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // wrongPort recognises the INFO of a port that is not meant for the role.
-func (r role) wrongPort(info wire.Info) *Finding {
+func (r role) wrongPort(info proto.Info) *Finding {
 	var marks struct {
 		Gateway string `json:"gateway"`
 		Route   bool   `json:"lnoc"`
@@ -42,7 +42,7 @@ func (r role) wrongPort(info wire.Info) *Finding {
 func (v *visit) wrongProtocol() bool {
 	switch v.err.Stage {
 	case failover.StageTLS, failover.StageUpgrade, failover.StageInfo:
-		_, spokeNATS := errors.AsType[wire.ServerError](v.err)
+		_, spokeNATS := errors.AsType[proto.ServerError](v.err)
 		return !spokeNATS
 	}
 	return false
@@ -92,12 +92,12 @@ type answer struct {
 
 // knock goes no further than the greeting. It sends no login, header or query,
 // and so has no need to verify a certificate, which could only hide the answer.
-func (e *exam) knock(ctx context.Context, v *visit, d dialect, path string) (*link.Link, *failover.AttemptError) {
+func (e *exam) knock(ctx context.Context, v *visit, d dialect, path string) (*dial.Link, *failover.AttemptError) {
 	addr := address.Address{Scheme: address.NATS, Host: v.addr.Host, Port: v.addr.Port}
 	if d.http {
 		addr.Scheme, addr.Path = address.WS, path
 	}
-	target := link.Target{Server: v.Server, Settings: discovery.Settings{
+	target := dial.Target{Server: v.Server, Settings: discovery.Settings{
 		Proxy: v.settings.Proxy, Resolver: v.settings.Resolver, TLSName: v.settings.TLSName, TLSFirst: d.tls,
 	}}
 	target.Server.URL = addr.String()

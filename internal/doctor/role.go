@@ -7,19 +7,19 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // role is what the doctor connects as: a client, or a leaf node.
 type role struct{ leaf bool }
 
 // hello returns the doctor's CONNECT. Its name shows in the server's log.
-func (r role) hello() link.Hello {
+func (r role) hello() dial.Hello {
 	if r.leaf {
 		return leafHello{}
 	}
-	return wire.Client{Name: "natscout doctor"}
+	return proto.Client{Name: "natscout doctor"}
 }
 
 // port names the port that the role needs.
@@ -68,11 +68,11 @@ func (r role) gossipIgnored() Finding {
 // leafHello is the CONNECT of a leaf node that has no interest in any subject.
 type leafHello struct{}
 
-// Connect implements [link.Hello]. Each login has a name of its own, because a
+// Connect implements [dial.Hello]. Each login has a name of its own, because a
 // hub drops the link that it has from a server of the same name.
-func (leafHello) Connect(_ wire.Info, _ bool, creds wire.Credentials) ([]byte, error) {
+func (leafHello) Connect(_ proto.Info, _ bool, creds proto.Credentials) ([]byte, error) {
 	arg, err := json.Marshal(struct {
-		wire.Credentials
+		proto.Credentials
 		Name    string `json:"name"`
 		Version string `json:"version"` // for the hub's min_version
 	}{creds, "natscout-doctor-" + rand.Text(), server.VERSION})

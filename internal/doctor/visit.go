@@ -11,9 +11,9 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/gossip"
-	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -25,7 +25,7 @@ type visit struct {
 	settings       discovery.Settings
 	unknownProfile bool
 
-	link      *link.Link // closed; nil if the server did not greet
+	link      *dial.Link // closed; nil if the server did not greet
 	err       *failover.AttemptError
 	cutShort  bool     // err is only the end of the examination
 	mismatch  *Finding // the port is not what its URL and the settings say
@@ -63,7 +63,7 @@ func (e *exam) connect(ctx context.Context, v *visit) *failover.AttemptError {
 		return &failover.AttemptError{Server: v.Server, Stage: failover.StageSettings, Err: errors.Join(err, context.Cause(ctx))}
 	}
 
-	l, failure := e.dialer.Dial(ctx, link.Target{Server: v.Server, Settings: v.settings})
+	l, failure := e.dialer.Dial(ctx, dial.Target{Server: v.Server, Settings: v.settings})
 	if failure != nil {
 		return failure
 	}

@@ -8,13 +8,13 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/guard"
-	"github.com/natscout/natscout/internal/link"
 )
 
 // outcome is the end of one attempt.
 type outcome struct {
-	link *link.Link
+	link *dial.Link
 	err  *failover.AttemptError
 }
 
@@ -59,7 +59,7 @@ func (e *Engine) attempt(ctx context.Context, client Client, avoid string, serve
 }
 
 // dial gets as far as the greeting of a server that the Config allows.
-func (e *Engine) dial(ctx context.Context, server discovery.Server) (*link.Link, *failover.AttemptError) {
+func (e *Engine) dial(ctx context.Context, server discovery.Server) (*dial.Link, *failover.AttemptError) {
 	settings, err := SettingsFor(&e.cfg, server)
 	if err == nil {
 		err = e.allow(ctx, server)
@@ -67,10 +67,10 @@ func (e *Engine) dial(ctx context.Context, server discovery.Server) (*link.Link,
 	if err != nil {
 		return nil, &failover.AttemptError{Server: server, Stage: failover.StageSettings, Err: err}
 	}
-	return e.dialer.Dial(ctx, link.Target{Server: server, Settings: settings})
+	return e.dialer.Dial(ctx, dial.Target{Server: server, Settings: settings})
 }
 
-func (c Client) logIn(ctx context.Context, l *link.Link) *failover.AttemptError {
+func (c Client) logIn(ctx context.Context, l *dial.Link) *failover.AttemptError {
 	if c.Login != nil {
 		return c.Login(ctx, l)
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -67,14 +67,14 @@ func Check(cfg failover.Config) error {
 		return fmt.Errorf("Config.Gossip.Mode %d is unknown", mode)
 	}
 
-	if err := link.CheckSettings(cfg.Defaults); err != nil {
+	if err := dial.CheckSettings(cfg.Defaults); err != nil {
 		return fmt.Errorf("Config.Defaults: %w", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Profiles)) {
 		if name == "" {
 			return errors.New("Config.Profiles has an empty name: servers without a profile use Defaults")
 		}
-		if err := link.CheckSettings(cfg.Profiles[name]); err != nil {
+		if err := dial.CheckSettings(cfg.Profiles[name]); err != nil {
 			return fmt.Errorf("Config.Profiles[%q]: %w", name, err)
 		}
 	}
@@ -118,7 +118,7 @@ func SettingsFor(cfg *failover.Config, s discovery.Server) (discovery.Settings, 
 	base.WebSocket = cmp.Or(own.WebSocket, base.WebSocket)
 	base.Proxy = cmp.Or(own.Proxy, base.Proxy)
 	base.Resolver = cmp.Or(own.Resolver, base.Resolver)
-	return base, link.CheckSettings(base)
+	return base, dial.CheckSettings(base)
 }
 
 // HasLogin reports whether the defaults or a profile of cfg hold credentials.

@@ -17,16 +17,16 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/gossip"
 	"github.com/natscout/natscout/internal/guard"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/selector"
 )
 
 // Options are what the engine's users set beyond a Config.
 type Options struct {
-	Network link.Network
+	Network dial.Network
 	// Leaf says that the sessions are those of leaf nodes.
 	Leaf bool
 	// Backoff, if set, gives the pause after a failed round, counted from 1.
@@ -44,7 +44,7 @@ type Engine struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	dialer     link.Dialer
+	dialer     dial.Dialer
 	catalog    *catalog.Catalog
 	health     health
 	events     *events
@@ -70,7 +70,7 @@ func Start(ctx context.Context, cfg failover.Config, opts Options) (*Engine, err
 	e := &Engine{
 		cfg:        cfg,
 		opts:       opts,
-		dialer:     link.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: opts.Leaf, Network: opts.Network},
+		dialer:     dial.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: opts.Leaf, Network: opts.Network},
 		health:     health{cooldown: cfg.Cooldown, holdDown: cfg.HoldDown, records: map[string]record{}},
 		events:     newEvents(cfg),
 		refreshing: guard.NewGate(),
@@ -149,7 +149,7 @@ type announcement struct {
 }
 
 // heard takes the gossip from an authenticated INFO.
-func (e *Engine) heard(l *link.Link, info wire.Info, quiet bool) {
+func (e *Engine) heard(l *dial.Link, info proto.Info, quiet bool) {
 	a := announcement{from: l.Server, urls: l.Gossip(info), quiet: quiet}
 	a.from.Settings.TLSName = l.Settings.TLSName // which may come from its profile
 	switch policy := e.cfg.Gossip; {

@@ -18,8 +18,8 @@ import (
 	"github.com/natscout/natscout/discovery/discoverytest"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
 )
 
 // fleet is many clients with fixed seeds, each with an engine of its own, on an
@@ -53,9 +53,9 @@ func (f *fleet) join(clients int, cfg failover.Config) {
 		}
 	}
 	for range clients {
-		e, err := engine.Start(f.t.Context(), cfg, engine.Options{Network: link.Network{NoLookup: true, Custom: f.dial}})
+		e, err := engine.Start(f.t.Context(), cfg, engine.Options{Network: dial.Network{NoLookup: true, Custom: f.dial}})
 		require.NoError(f.t, err)
-		s := e.Session(engine.Client{Leave: func(from, _ *link.Stream) error { return from.Close() }})
+		s := e.Session(engine.Client{Leave: func(from, _ *dial.Stream) error { return from.Close() }})
 		f.sessions = append(f.sessions, s)
 		if cfg.Rebalance > 0 {
 			s.SetSeed(uint64(len(f.sessions)))

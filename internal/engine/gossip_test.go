@@ -18,8 +18,8 @@ import (
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
 	"github.com/natscout/natscout/selector"
@@ -73,8 +73,8 @@ func TestGossipThatComesInMidMoveStands(t *testing.T) {
 	e, err := engine.Start(t.Context(), failover.Config{Backends: []discovery.Backend{static.New(cluster.URLs()...)}}, engine.Options{})
 	require.NoError(t, err)
 	defer e.Close()
-	next := make(chan *link.Stream)
-	session := e.Session(engine.Client{Leave: func(from, to *link.Stream) error {
+	next := make(chan *dial.Stream)
+	session := e.Session(engine.Client{Leave: func(from, to *dial.Stream) error {
 		next <- to
 		<-from.Context().Done()
 		return nil

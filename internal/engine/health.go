@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -56,7 +56,7 @@ func (h *health) accepted(key string) {
 func (h *health) lost(key string, err error, lived time.Duration) int {
 	return h.update(key, func(r *record) {
 		// An -ERR that nats.go has no name for objects to what the client sent.
-		if said, ok := errors.AsType[wire.ServerError](err); !ok || said.Unwrap() != nil {
+		if said, ok := errors.AsType[proto.ServerError](err); !ok || said.Unwrap() != nil {
 			r.fail(err)
 		}
 		if r.flaps++; lived >= shortLife {

@@ -9,8 +9,8 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/guard"
-	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -30,7 +30,7 @@ type Limits struct {
 
 // Connect ends the session's stream, if it has one, and finds another. After a
 // failed search it goes on where that one stopped: with a backoff.
-func (s *Session) Connect(ctx context.Context, limits Limits) (*link.Stream, error) {
+func (s *Session) Connect(ctx context.Context, limits Limits) (*dial.Stream, error) {
 	s.hangUp()
 	s.searching <- struct{}{} // a move ends with the stream that it is leaving
 	defer func() { <-s.searching }()
@@ -136,7 +136,7 @@ func (e *Engine) awaitChange(ctx context.Context, version uint64, limit time.Dur
 
 // climb runs the round and, while that fails, asks for more servers: first the
 // backends, then the refresher.
-func (r *round) climb(ctx context.Context) *link.Link {
+func (r *round) climb(ctx context.Context) *dial.Link {
 	e := r.session.engine
 	if l := r.run(ctx); l != nil || ctx.Err() != nil {
 		return l
@@ -186,7 +186,7 @@ func (r *round) escalate(step failover.Step) {
 
 // runDuring calls ask, and resumes the round for each list that changes before
 // it returns. A slow source thus never delays a server that another has named.
-func (r *round) runDuring(ctx context.Context, ask func(context.Context)) *link.Link {
+func (r *round) runDuring(ctx context.Context, ask func(context.Context)) *dial.Link {
 	asking, cancel := context.WithCancel(ctx)
 	answered := make(chan struct{})
 	go func() {

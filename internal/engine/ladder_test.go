@@ -78,7 +78,7 @@ func TestRefresher(t *testing.T) {
 	bubble(t, "has a server that just failed tried again at once", func(t *testing.T) {
 		w := newWorld(t, failover.Config{Backends: listing("a"), Refresher: answering("a")})
 		require.ErrorIs(t, w.mustFail(1), syscall.ECONNREFUSED)
-		require.Equal(t, []dial{{"a", 0}, {"a", 0}}, w.dials.all())
+		require.Equal(t, []dialRecord{{"a", 0}, {"a", 0}}, w.dials.all())
 	})
 
 	bubble(t, "does not delay a server that a backend names meanwhile", func(t *testing.T) {

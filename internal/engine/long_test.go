@@ -16,8 +16,8 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -74,7 +74,7 @@ func TestALongRoundPagesAUsersSelector(t *testing.T) {
 // BenchmarkDeadRound times one round over servers that all refuse. It opens no
 // sockets, so that the engine's own growth shows.
 func BenchmarkDeadRound(b *testing.B) {
-	refuse := link.Network{NoLookup: true, Custom: func(context.Context, string) (net.Conn, error) { return nil, syscall.ECONNREFUSED }}
+	refuse := dial.Network{NoLookup: true, Custom: func(context.Context, string) (net.Conn, error) { return nil, syscall.ECONNREFUSED }}
 	for name, s := range map[string]selector.Selector{"built-in": selector.Default(), "own": selector.Func(selector.Default().Select)} {
 		for _, size := range []int{100, 1000, 10_000} {
 			b.Run(fmt.Sprint(name, "/", size), func(b *testing.B) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -84,7 +84,7 @@ func (t *tenure) newSearch(reason selector.Reason) *search {
 }
 
 // find runs one round of a planned search.
-func (t *tenure) find(ctx context.Context, q *search, run func(*round, context.Context) *link.Link) (*tenure, error) {
+func (t *tenure) find(ctx context.Context, q *search, run func(*round, context.Context) *dial.Link) (*tenure, error) {
 	q.rounds++
 	r := t.session.newRound(q)
 	if l := run(r, ctx); l != nil {
@@ -99,7 +99,7 @@ func (t *tenure) find(ctx context.Context, q *search, run func(*round, context.C
 }
 
 // move finds a server and hands the client over to it.
-func (t *tenure) move(ctx context.Context, q *search, run func(*round, context.Context) *link.Link) (next *tenure, err error) {
+func (t *tenure) move(ctx context.Context, q *search, run func(*round, context.Context) *dial.Link) (next *tenure, err error) {
 	s, e := t.session, t.session.engine
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -103,11 +103,11 @@ func checkRound(t *testing.T, p policy, list []discovery.Server, parallel int) {
 	// Attempts that start together may dial in any order.
 	dials := w.dials.all()
 	if parallel > 1 {
-		slices.SortStableFunc(dials, func(a, b dial) int {
+		slices.SortStableFunc(dials, func(a, b dialRecord) int {
 			return cmp.Or(cmp.Compare(a.at, b.at), slices.Compare(standings[a.host], standings[b.host]))
 		})
 	}
-	var waiting []dial
+	var waiting []dialRecord
 	for i, d := range dials {
 		require.Contains(t, untried, d.host, "tried twice, or filtered out")
 		delete(untried, d.host)
@@ -115,7 +115,7 @@ func checkRound(t *testing.T, p policy, list []discovery.Server, parallel int) {
 			require.LessOrEqual(t, slices.Compare(standings[dials[i-1].host], standings[d.host]), 0, "%s before %s", dials[i-1].host, d.host)
 		}
 		if d.host[0] == 's' {
-			waiting = append(slices.DeleteFunc(waiting, func(old dial) bool { return old.at+timeout <= d.at }), d)
+			waiting = append(slices.DeleteFunc(waiting, func(old dialRecord) bool { return old.at+timeout <= d.at }), d)
 			require.LessOrEqual(t, len(waiting), parallel)
 		}
 	}

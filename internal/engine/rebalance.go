@@ -8,7 +8,7 @@ import (
 
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -24,7 +24,7 @@ func (t *tenure) rebalance() {
 			continue
 		}
 		// The lists may have changed meanwhile, so the selector is asked again.
-		_, _ = t.move(ctx, t.newSearch(selector.ReasonRebalance), func(r *round, ctx context.Context) *link.Link {
+		_, _ = t.move(ctx, t.newSearch(selector.ReasonRebalance), func(r *round, ctx context.Context) *dial.Link {
 			l := r.run(ctx)
 			if l != nil && l.Server.Key() != rival.key {
 				_ = l.Close()

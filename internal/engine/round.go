@@ -11,7 +11,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -60,10 +60,10 @@ func (s *Session) newRound(q *search) *round {
 
 // run asks the selector and races attempts until one succeeds, or until the
 // selector is done and all attempts have failed.
-func (r *round) run(ctx context.Context) *link.Link {
+func (r *round) run(ctx context.Context) *dial.Link {
 	cfg := &r.session.engine.cfg
 	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(link.ErrOutrun)
+	defer cancel(dial.ErrOutrun)
 	outcomes, over := make(chan outcome), make(chan struct{})
 	defer close(over)
 	stagger := time.NewTimer(cfg.Stagger)

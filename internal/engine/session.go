@@ -9,35 +9,35 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/guard"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/selector"
 )
 
 // Client is the side that a session connects on behalf of.
 type Client struct {
-	Connect wire.Client
+	Connect proto.Client
 	// Login, if set, logs in on a link in place of Connect. Racing attempts
 	// call it concurrently.
-	Login func(context.Context, *link.Link) *failover.AttemptError
+	Login func(context.Context, *dial.Link) *failover.AttemptError
 	// Foreign, if set, reports whether a failure is the client's own, and so
 	// says nothing about the server.
 	Foreign func(*failover.AttemptError) bool
 
-	// Fatal and Rewrite are the stream's [link.Hooks].
-	Fatal   func(wire.ServerError) bool
-	Rewrite func(op wire.Op, arg []byte) []byte
+	// Fatal and Rewrite are the stream's [dial.Hooks].
+	Fatal   func(proto.ServerError) bool
+	Rewrite func(op proto.Op, arg []byte) []byte
 
 	// Leave, if set, makes an ordinary move: it ends the stream from in good
 	// order, so that the client connects again. It is then given to.
-	Leave func(from, to *link.Stream) error
+	Leave func(from, to *dial.Stream) error
 	// Fleeting says that the client connects again as another session, so that
 	// to is of no use to it. Such a client cannot rebalance.
 	Fleeting bool
 	// Splice, if set, makes a seamless move: it puts the client on to without
 	// its noticing. After an error the client is still on from.
-	Splice func(ctx context.Context, from, to *link.Stream) error
+	Splice func(ctx context.Context, from, to *dial.Stream) error
 }
 
 // Session is one logical connection.
@@ -105,7 +105,7 @@ func (s *Session) Heir() *Session {
 }
 
 // Current returns the stream in use, or nil, and its server or the last.
-func (s *Session) Current() (*link.Stream, discovery.Server) {
+func (s *Session) Current() (*dial.Stream, discovery.Server) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current == nil {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/link"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -20,7 +20,7 @@ var errLameDuck = errors.New("the server is in lame duck mode")
 
 // tenure is a session's time on one server, from the login to the stream's end.
 type tenure struct {
-	*link.Stream
+	*dial.Stream
 	session *Session
 	client  Client
 	server  discovery.Server
@@ -31,15 +31,15 @@ type tenure struct {
 	begun  chan struct{}
 	mover  *mailbox[struct{}]
 
-	hearing sync.Mutex // keeps INFOs in their order
-	latest  *wire.Info // the stream's last with gossip, which a move reads before it begins
+	hearing sync.Mutex  // keeps INFOs in their order
+	latest  *proto.Info // the stream's last with gossip, which a move reads before it begins
 
 	lameDuck atomic.Bool
 	planned  atomic.Bool // its end is a move
 }
 
 // open starts a stream on the link that a search has found.
-func (s *Session) open(l *link.Link, q *search) *tenure {
+func (s *Session) open(l *dial.Link, q *search) *tenure {
 	e := s.engine
 	t := &tenure{session: s, client: q.client, server: l.Server, key: l.Server.Key(), born: time.Now(), begun: make(chan struct{})}
 	t.mover = newMailbox(func(struct{}) { t.leaveWhileDue() })
@@ -50,7 +50,7 @@ func (s *Session) open(l *link.Link, q *search) *tenure {
 
 	e.mu.Lock() // keeps the End hook waiting until the stream is on record
 	defer e.mu.Unlock()
-	t.Stream = l.Stream(e.cfg.DeadAfter, link.Hooks{
+	t.Stream = l.Stream(e.cfg.DeadAfter, dial.Hooks{
 		Info: t.hear, Fatal: t.client.Fatal, Rewrite: t.client.Rewrite, End: t.ended,
 	})
 	e.tenures[t] = struct{}{}
@@ -93,7 +93,7 @@ func (t *tenure) begin() error {
 }
 
 // hear takes an INFO from the stream.
-func (t *tenure) hear(info wire.Info) {
+func (t *tenure) hear(info proto.Info) {
 	t.hearing.Lock()
 	defer t.hearing.Unlock()
 	if len(t.Link().Gossip(info)) > 0 {
@@ -117,7 +117,7 @@ func (t *tenure) recall(quiet bool) {
 	}
 }
 
-func (t *tenure) heard(info wire.Info, quiet bool) {
+func (t *tenure) heard(info proto.Info, quiet bool) {
 	e := t.session.engine
 	e.heard(t.Link(), info, quiet)
 	if info.LameDuckMode && !t.lameDuck.Swap(true) {

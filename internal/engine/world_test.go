@@ -19,8 +19,8 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/link"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -63,11 +63,11 @@ type world struct {
 	t       *testing.T
 	session *engine.Session
 	start   time.Time
-	dials   recorder[dial]
+	dials   recorder[dialRecord]
 	events  recorder[failover.Event]
 }
 
-type dial struct {
+type dialRecord struct {
 	host string
 	at   time.Duration
 }
@@ -81,7 +81,7 @@ func newWorld(t *testing.T, cfg failover.Config) *world {
 		cfg.Selector = selector.Ordered()
 	}
 	var err error
-	w.Engine, err = engine.Start(t.Context(), cfg, engine.Options{Network: link.Network{NoLookup: true, Custom: w.dial}})
+	w.Engine, err = engine.Start(t.Context(), cfg, engine.Options{Network: dial.Network{NoLookup: true, Custom: w.dial}})
 	require.NoError(t, err)
 	t.Cleanup(w.Close)
 	w.session = w.Session(engine.Client{})
@@ -90,7 +90,7 @@ func newWorld(t *testing.T, cfg failover.Config) *world {
 
 func (w *world) dial(_ context.Context, addr string) (net.Conn, error) {
 	host, _, _ := strings.Cut(addr, ":")
-	w.dials.add(dial{host, time.Since(w.start)})
+	w.dials.add(dialRecord{host, time.Since(w.start)})
 	client, server := net.Pipe()
 	switch {
 	case strings.HasPrefix(host, "up"):

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // world is a simulated cluster of three on a simulated clock. Every path keeps
@@ -146,7 +146,7 @@ func (n *node) hear(data []byte) {
 					}
 				}
 			case "PING":
-				n.tell([]byte(wire.PongLine))
+				n.tell([]byte(proto.PongLine))
 			}
 			data = rest
 		}
@@ -325,7 +325,7 @@ func (c *client) read(data []byte) {
 		switch {
 		case f.isMessage && string(f.sid) != probeSID:
 			c.got[string(f.sid)] = append(c.got[string(f.sid)], string(f.payload))
-		case string(f.line) == wire.PongLine:
+		case string(f.line) == proto.PongLine:
 			c.pongs++
 		case !f.isMessage:
 			panic(fmt.Sprintf("the application read %q", f.line))

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -41,14 +41,14 @@ type Conn struct {
 
 // leg is one of the streams.
 type leg struct {
-	*link.Stream
+	*dial.Stream
 	pumped bool // a goroutine reads it, and Read does not
 	err    error
 }
 
 // New returns a connection on s. The client must be allowed to publish and
 // subscribe under the inbox prefix. last is its previous connection, or nil.
-func New(s *link.Stream, noEcho bool, inbox string, last *Conn) *Conn {
+func New(s *dial.Stream, noEcho bool, inbox string, last *Conn) *Conn {
 	c := &Conn{noEcho: noEcho, inbox: inbox, current: &leg{Stream: s}, wake: make(chan struct{}, 1), subs: table{subs: map[string]*sub{}}}
 	c.changed.L = &c.mu
 	if last != nil {
@@ -63,7 +63,7 @@ func New(s *link.Stream, noEcho bool, inbox string, last *Conn) *Conn {
 
 // Move puts the client on to. After an error the client is still on from, and
 // to must be closed.
-func (c *Conn) Move(ctx context.Context, from, to *link.Stream) error {
+func (c *Conn) Move(ctx context.Context, from, to *dial.Stream) error {
 	if err := compatible(from.Link(), to.Link()); err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (c *Conn) Move(ctx context.Context, from, to *link.Stream) error {
 }
 
 // compatible says why a client cannot be moved without being told.
-func compatible(from, to *link.Link) error {
+func compatible(from, to *dial.Link) error {
 	a, _ := from.Info()
 	b, _ := to.Info()
 	switch {
@@ -115,7 +115,7 @@ func compatible(from, to *link.Link) error {
 	return nil
 }
 
-func (c *Conn) begin(from, to *link.Stream) (*machine, error) {
+func (c *Conn) begin(from, to *dial.Stream) (*machine, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// The last move may still be expecting copies.
@@ -140,7 +140,7 @@ func (c *Conn) begin(from, to *link.Stream) (*machine, error) {
 }
 
 // flush writes the machine's output, and reports whether that was its last.
-func (c *Conn) flush(m *machine, from, to *link.Stream) (last bool) {
+func (c *Conn) flush(m *machine, from, to *dial.Stream) (last bool) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	c.mu.Lock()
@@ -287,8 +287,8 @@ func (c *Conn) Write(p []byte) (int, error) {
 // Close ends a move that is under way, so that it sends what it has held, and
 // closes the stream.
 func (c *Conn) Close() error {
-	limit := time.Now().Add(link.Linger)
-	defer time.AfterFunc(link.Linger, func() {
+	limit := time.Now().Add(dial.Linger)
+	defer time.AfterFunc(dial.Linger, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.changed.Broadcast()
@@ -304,7 +304,7 @@ func (c *Conn) Close() error {
 	return l.Close()
 }
 
-func (c *Conn) stream() *link.Stream {
+func (c *Conn) stream() *dial.Stream {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.current.Stream

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // frame is one whole frame from a server.
@@ -23,7 +23,7 @@ func eachFrame(pending, data []byte, f func(frame)) []byte {
 	for rest := buf; ; {
 		end := bytes.IndexByte(rest, '\n') + 1
 		fr := frame{line: rest[:end]}
-		size := wire.PayloadSize(fr.line)
+		size := proto.PayloadSize(fr.line)
 		if fr.isMessage = size >= 0; fr.isMessage {
 			end += size + len("\r\n")
 		}
@@ -86,7 +86,7 @@ func (m *machine) fromOld(data []byte, now time.Time) {
 			if bytes.Contains(f.line, []byte(m.probe+".new")) {
 				m.refusals++
 			}
-			_, arg := wire.Parse(f.line)
+			_, arg := proto.Parse(f.line)
 			m.refused("the old server refused the probe", arg, now)
 		default:
 			m.toApp = append(m.toApp, f.all...)
@@ -96,7 +96,7 @@ func (m *machine) fromOld(data []byte, now time.Time) {
 
 func (m *machine) refused(what string, arg []byte, now time.Time) {
 	if m.phase < cutting {
-		m.interrupt(fmt.Errorf("%s: %w", what, wire.ParseError(arg)), now)
+		m.interrupt(fmt.Errorf("%s: %w", what, proto.ParseError(arg)), now)
 	}
 }
 
@@ -142,18 +142,18 @@ func (m *machine) messageFromNew(f frame, now time.Time) {
 }
 
 func (m *machine) lineFromNew(line []byte, now time.Time) {
-	switch op, arg := wire.Parse(line); {
-	case op == wire.Pong && m.awaitsPong:
+	switch op, arg := proto.Parse(line); {
+	case op == proto.Pong && m.awaitsPong:
 		if m.awaitsPong = false; m.phase == retreating {
 			m.stay(now)
 		}
 	case m.phase == tail:
 		m.toApp = append(m.toApp, line...)
-	case op == wire.Ping:
-		m.toNew = append(m.toNew, wire.PongLine...)
-	case op == wire.InfoOp:
+	case op == proto.Ping:
+		m.toNew = append(m.toNew, proto.PongLine...)
+	case op == proto.InfoOp:
 		m.info = bytes.Clone(line)
-	case op == wire.Err:
+	case op == proto.Err:
 		m.refused("the new server refused a subscription or the probe", arg, now)
 	}
 }

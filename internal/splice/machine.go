@@ -18,7 +18,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 type phase int
@@ -242,7 +242,7 @@ func (m *machine) swap(now time.Time) {
 // show when that is done.
 func (m *machine) tidyNew() {
 	m.toNew = appendUnsub(m.toNew, probeSID)
-	m.toNew, m.awaitsPong, m.subs.changed = append(m.toNew, wire.PingLine...), true, nil
+	m.toNew, m.awaitsPong, m.subs.changed = append(m.toNew, proto.PingLine...), true, nil
 }
 
 // interrupt ends the move now, by the shorter way.
@@ -297,7 +297,7 @@ func (m *machine) sequel(subs *table) *machine {
 // lostOld acts on the end of the old link.
 func (m *machine) lostOld(cause error, now time.Time) {
 	if m.phase < cutting { // the new link can still take the held publishes
-		m.toNew, m.held = append(m.toNew, wire.Messages(m.held)...), nil
+		m.toNew, m.held = append(m.toNew, proto.Messages(m.held)...), nil
 	}
 	if m.phase <= cutting {
 		m.interrupt(fmt.Errorf("the old link ended in mid-move: %w", cause), now)

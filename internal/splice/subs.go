@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // sub is one subscription, as the client made it.
@@ -96,7 +96,7 @@ func (t *table) count(data []byte, stop bool) int {
 		if n += end; len(t.line) > 0 {
 			line, t.line = append(t.line, line...), nil
 		}
-		if size := wire.PayloadSize(line); size >= 0 {
+		if size := proto.PayloadSize(line); size >= 0 {
 			t.payload = size + len("\r\n")
 			if head == nil || !bytes.HasPrefix(line, head) { // a busy stream repeats it
 				subject, sid := addressee(line)
@@ -119,7 +119,7 @@ func addressee(line []byte) (subject, sid []byte) {
 
 // onlyMessages reports whether frames has no line that sent would act on.
 func onlyMessages(frames []byte) bool {
-	var s wire.Scanner
+	var s proto.Scanner
 	_, line := s.Next(frames, math.MaxInt)
 	return line == nil
 }
@@ -127,7 +127,7 @@ func onlyMessages(frames []byte) bool {
 // sent notes the SUB and UNSUB lines among whole frames that the client writes,
 // and appends the frames to out as the current server must get them.
 func (t *table) sent(out, frames []byte) []byte {
-	for s := (wire.Scanner{}); ; {
+	for s := (proto.Scanner{}); ; {
 		n, line := s.Next(frames, math.MaxInt)
 		if line == nil {
 			return append(out, frames...)
@@ -137,9 +137,9 @@ func (t *table) sent(out, frames []byte) []byte {
 }
 
 func (t *table) sentLine(out, line []byte) []byte {
-	op, arg := wire.Parse(line)
+	op, arg := proto.Parse(line)
 	switch args := bytes.Fields(arg); {
-	case op == wire.Sub && (len(args) == 2 || len(args) == 3):
+	case op == proto.Sub && (len(args) == 2 || len(args) == 3):
 		s := &sub{subject: string(args[0]), sid: string(args[len(args)-1])}
 		if len(args) == 3 {
 			s.queue = string(args[1])
@@ -147,7 +147,7 @@ func (t *table) sentLine(out, line []byte) []byte {
 		if t.subs[s.sid] = s; t.changed != nil {
 			t.changed(s)
 		}
-	case op == wire.Unsub && len(args) > 0 && t.subs[string(args[0])] != nil:
+	case op == proto.Unsub && len(args) > 0 && t.subs[string(args[0])] != nil:
 		s := t.subs[string(args[0])]
 		if s.max = 0; len(args) > 1 {
 			s.max, _ = strconv.Atoi(string(args[1])) // a server takes a bad count for none, too

@@ -1,4 +1,4 @@
-package wire
+package proto
 
 import (
 	"encoding/json"

@@ -1,4 +1,4 @@
-package link
+package dial
 
 import (
 	"cmp"
@@ -12,7 +12,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/guard"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // RequiresTLS reports whether s asks for TLS, whatever the URL says.
@@ -46,8 +46,8 @@ func (l *Link) upgradeToTLS(ctx context.Context) error {
 		return nats.ErrSecureConnWanted
 	}
 	// Whatever else came in the clear must not pass for part of the session.
-	if op, arg := wire.Parse(l.unread); op == wire.Err {
-		return wire.ParseError(arg)
+	if op, arg := proto.Parse(l.unread); op == proto.Err {
+		return proto.ParseError(arg)
 	} else if len(l.unread) > 0 {
 		return errors.New("the peer sent more than an INFO ahead of TLS")
 	}

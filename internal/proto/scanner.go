@@ -1,6 +1,6 @@
-// Package wire knows as much of the NATS protocol as it takes to log in and to
+// Package proto knows as much of the NATS protocol as it takes to log in and to
 // follow a stream from frame to frame.
-package wire
+package proto
 
 import (
 	"bytes"

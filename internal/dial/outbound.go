@@ -1,4 +1,4 @@
-package link
+package dial
 
 import (
 	"context"
@@ -8,10 +8,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
-var pingLine = []byte(wire.PingLine)
+var pingLine = []byte(proto.PingLine)
 
 // outbound is the writer's state.
 type outbound struct {
@@ -19,7 +19,7 @@ type outbound struct {
 	midFrame atomic.Bool // the last write stopped within a frame
 
 	mu        sync.Mutex
-	scanner   wire.Scanner
+	scanner   proto.Scanner
 	held      []byte // the start of a line whose end has not come yet
 	untilPing int    // bytes that may go out before the next PING is due
 }
@@ -50,7 +50,7 @@ func (s *Stream) write(p []byte) (int, error) {
 		pos += n + len(line)
 		out.untilPing -= n + len(line)
 		if line != nil {
-			if op, _ := wire.Parse(line); op == wire.Ping {
+			if op, _ := proto.Parse(line); op == proto.Ping {
 				out.untilPing = s.pings.asked(pos-sent, false)
 			}
 			continue
@@ -70,9 +70,9 @@ func (s *Stream) write(p []byte) (int, error) {
 		}
 	}
 
-	if out.held = append([]byte(nil), buf[pos:]...); len(out.held) > wire.MaxLine {
-		s.Abort(wire.ErrLongLine)
-		return 0, wire.ErrLongLine
+	if out.held = append([]byte(nil), buf[pos:]...); len(out.held) > proto.MaxLine {
+		s.Abort(proto.ErrLongLine)
+		return 0, proto.ErrLongLine
 	}
 	return len(p), nil
 }

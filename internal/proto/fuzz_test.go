@@ -1,4 +1,4 @@
-package wire_test
+package proto_test
 
 import (
 	"bytes"
@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 func FuzzParseInfo(f *testing.F) {
@@ -15,22 +15,22 @@ func FuzzParseInfo(f *testing.F) {
 	f.Add([]byte("info\t{} \r"), "a\r\nPUB x 0")
 	f.Fuzz(func(t *testing.T, data []byte, name string) {
 		line, _, _ := bytes.Cut(data, []byte("\n"))
-		op, arg := wire.Parse(line)
-		info, err := wire.ParseInfo(arg)
-		if op != wire.InfoOp || err != nil {
+		op, arg := proto.Parse(line)
+		info, err := proto.ParseInfo(arg)
+		if op != proto.InfoOp || err != nil {
 			return
 		}
-		op, arg = wire.Parse(info.Line())
-		require.Equal(t, wire.InfoOp, op)
-		again, err := wire.ParseInfo(arg)
+		op, arg = proto.Parse(info.Line())
+		require.Equal(t, proto.InfoOp, op)
+		again, err := proto.ParseInfo(arg)
 		require.NoError(t, err)
 		clear(line) // an Info must outlive the buffer that it was read from
 		require.Equal(t, again, info)
 
-		connect, err := wire.Client{Name: name}.Connect(info, false, wire.Credentials{Token: name})
+		connect, err := proto.Client{Name: name}.Connect(info, false, proto.Credentials{Token: name})
 		require.NoError(t, err)
 		require.Equal(t, len(connect)-2, bytes.IndexAny(connect, "\r\n"), "CONNECT is one line")
-		_, arg = wire.Parse(connect)
+		_, arg = proto.Parse(connect)
 		var sent struct{ Headers bool }
 		require.NoError(t, json.Unmarshal(arg, &sent))
 		require.Equal(t, info.Headers, sent.Headers)
@@ -48,7 +48,7 @@ func FuzzScanner(f *testing.F) {
 		next := 0
 		for next < len(stream) && bytes.IndexByte(stream[next:], '\n') >= 0 {
 			line := stream[next : next+bytes.IndexByte(stream[next:], '\n')+1]
-			if size := wire.PayloadSize(line); size >= 0 {
+			if size := proto.PayloadSize(line); size >= 0 {
 				next += size + 2
 			} else {
 				want = append(want, next)
@@ -56,7 +56,7 @@ func FuzzScanner(f *testing.F) {
 			next += len(line)
 		}
 
-		var s wire.Scanner
+		var s proto.Scanner
 		read := 0
 		for i, arrived := 0, 0; arrived < len(stream); i++ {
 			if arrived++; len(chunks) > 0 {

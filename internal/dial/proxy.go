@@ -1,4 +1,4 @@
-package link
+package dial
 
 import (
 	"bufio"

@@ -1,4 +1,4 @@
-package link
+package dial
 
 import (
 	"context"
@@ -12,12 +12,12 @@ import (
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/guard"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // Hello writes the CONNECT for one server.
 type Hello interface {
-	Connect(info wire.Info, tlsRequired bool, creds wire.Credentials) ([]byte, error)
+	Connect(info proto.Info, tlsRequired bool, creds proto.Credentials) ([]byte, error)
 }
 
 // Login sends a CONNECT with the link's credentials and waits for the server to
@@ -34,17 +34,17 @@ func (l *Link) Login(ctx context.Context, hello Hello) *failover.AttemptError {
 
 // gather returns the link's credentials. Only a callback or a file can block,
 // and is worth the goroutine that guards against it.
-func (l *Link) gather(ctx context.Context) (wire.Credentials, error) {
+func (l *Link) gather(ctx context.Context) (proto.Credentials, error) {
 	nonce := l.info.Nonce
 	if login := l.Settings.Login; login == nil || login.Get == nil && login.Sign == nil && login.CredsFile == "" {
 		return credentials(ctx, l.Target, nonce)
 	}
-	return guard.Call(ctx, func() (wire.Credentials, error) { return credentials(ctx, l.Target, nonce) }, nil)
+	return guard.Call(ctx, func() (proto.Credentials, error) { return credentials(ctx, l.Target, nonce) }, nil)
 }
 
 // LoginAs is [Link.Login] with somebody else's credentials. It fails on a link
 // whose client certificate, Cookie or Authorization header would vouch for them.
-func (l *Link) LoginAs(ctx context.Context, hello Hello, creds wire.Credentials) *failover.AttemptError {
+func (l *Link) LoginAs(ctx context.Context, hello Hello, creds proto.Credentials) *failover.AttemptError {
 	return l.step(ctx, failover.StageLogin, func(context.Context) error {
 		vouches := l.tlsConn != nil && (len(l.tls.Certificates) > 0 || l.tls.GetClientCertificate != nil)
 		for name := range l.request.Header {
@@ -63,7 +63,7 @@ func (l *Link) Refuse(cause error) *failover.AttemptError {
 	return l.fail(failover.StageLogin, cause)
 }
 
-func (l *Link) logIn(hello Hello, creds wire.Credentials) error {
+func (l *Link) logIn(hello Hello, creds proto.Credentials) error {
 	l.info.Accepted = false // a greeting cannot accept what has not been sent
 	l.secrets = []string{creds.Password, creds.Token, creds.JWT, creds.Signature}
 	connect, err := hello.Connect(l.info, l.tlsRequired, creds)
@@ -78,7 +78,7 @@ func (l *Link) logIn(hello Hello, creds wire.Credentials) error {
 		pings = 0
 	}
 	start := time.Now()
-	_, sendErr := l.conn.Write(append(connect, strings.Repeat(wire.PingLine, pings)...))
+	_, sendErr := l.conn.Write(append(connect, strings.Repeat(proto.PingLine, pings)...))
 	if err := l.awaitAcceptance(pings); err != nil {
 		return err // even after sendErr: a server says why before it hangs up
 	}
@@ -93,15 +93,15 @@ func (l *Link) awaitAcceptance(pongs int) error {
 			return err
 		}
 		switch op {
-		case wire.Pong:
+		case proto.Pong:
 			pongs--
-		case wire.Ping:
-			_, err = io.WriteString(l.conn, wire.PongLine)
-		case wire.InfoOp:
+		case proto.Ping:
+			_, err = io.WriteString(l.conn, proto.PongLine)
+		case proto.InfoOp:
 			err = l.updateInfo(arg)
-		case wire.Err:
-			err = wire.ParseError(arg, l.secrets...)
-		case wire.OK:
+		case proto.Err:
+			err = proto.ParseError(arg, l.secrets...)
+		case proto.OK:
 		default:
 			// Not quoted: a peer that echoes would put our login in the error.
 			err = errors.New("the peer did not answer the login as a NATS server does")

@@ -1,4 +1,4 @@
-package link
+package dial
 
 import (
 	"bufio"
@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 const deadAfter = 10 * time.Second
@@ -86,8 +86,8 @@ func (s *pipeServer) serve(conn net.Conn) {
 		var size int
 		if _, err := fmt.Sscanf(line, "PUB a %d", &size); err == nil {
 			_, _ = r.Discard(size + 2)
-		} else if line == wire.PingLine {
-			_, _ = io.WriteString(conn, wire.PongLine)
+		} else if line == proto.PingLine {
+			_, _ = io.WriteString(conn, proto.PongLine)
 		}
 	}
 }
@@ -97,17 +97,17 @@ type harness struct {
 	*Stream
 	server *pipeServer
 	ended  chan error
-	infos  chan wire.Info
+	infos  chan proto.Info
 }
 
 func newHarness(t *testing.T, rate int) *harness {
-	h := &harness{server: &pipeServer{rate: rate, ctx: t.Context()}, ended: make(chan error, 1), infos: make(chan wire.Info, 8)}
+	h := &harness{server: &pipeServer{rate: rate, ctx: t.Context()}, ended: make(chan error, 1), infos: make(chan proto.Info, 8)}
 	d := Dialer{Timeout: time.Minute, Network: Network{Custom: h.server.dial}}
 	l, err := d.Dial(t.Context(), Target{Server: discovery.Server{URL: "127.0.0.1"}})
 	require.Nil(t, err)
-	require.Nil(t, l.Login(t.Context(), wire.Client{}))
+	require.Nil(t, l.Login(t.Context(), proto.Client{}))
 	h.Stream = l.Stream(deadAfter, Hooks{
-		Info: func(info wire.Info) { h.infos <- info },
+		Info: func(info proto.Info) { h.infos <- info },
 		End:  func(err error) { h.ended <- err },
 	})
 	t.Cleanup(func() {
@@ -240,7 +240,7 @@ func TestReaderSeesOnlyThePongsItAskedFor(t *testing.T) {
 		read := h.drain()
 		// The payloads look like PINGs, and the writes cut frames anywhere.
 		decoys := bytes.Repeat([]byte("PUB a 4\r\nPING\r\n"), 5000)
-		stream := bytes.Repeat(append(decoys, wire.PingLine...), 7)
+		stream := bytes.Repeat(append(decoys, proto.PingLine...), 7)
 		for ; len(stream) > 0; stream = stream[min(1001, len(stream)):] {
 			n, err := h.Write(stream[:min(1001, len(stream))])
 			require.NoError(t, err)
@@ -248,7 +248,7 @@ func TestReaderSeesOnlyThePongsItAskedFor(t *testing.T) {
 		}
 		time.Sleep(3 * deadAfter)
 		require.NoError(t, h.Close())
-		assert.Equal(t, strings.Repeat(wire.PongLine, 7), <-read)
+		assert.Equal(t, strings.Repeat(proto.PongLine, 7), <-read)
 		assert.Zero(t, h.server.dials.Load()-1, "no second connection was needed")
 	})
 }
@@ -280,9 +280,9 @@ func TestReadPassesFramesAndReportsInfo(t *testing.T) {
 func TestEndlessLineEndsTheStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, 0)
-		go func() { _, _ = io.WriteString(h.server.first, "INFO "+strings.Repeat("x", 2*wire.MaxLine)) }()
+		go func() { _, _ = io.WriteString(h.server.first, "INFO "+strings.Repeat("x", 2*proto.MaxLine)) }()
 		assert.Empty(t, <-h.drain())
-		assert.ErrorIs(t, <-h.ended, wire.ErrLongLine)
+		assert.ErrorIs(t, <-h.ended, proto.ErrLongLine)
 	})
 }
 
@@ -322,7 +322,7 @@ func (repeater) Write(p []byte) (int, error)  { return len(p), nil }
 func (repeater) Close() error                 { return nil }
 
 func TestMessagesCostNoAllocation(t *testing.T) {
-	conn := repeater{data: []byte(strings.Repeat("MSG a 1 3\r\nabc\r\n", 100) + wire.PongLine)}
+	conn := repeater{data: []byte(strings.Repeat("MSG a 1 3\r\nabc\r\n", 100) + proto.PongLine)}
 	s := (&Link{conn: conn, socket: conn}).Stream(time.Hour, Hooks{End: func(error) {}})
 	defer s.Abort(net.ErrClosed)
 	in, out := make([]byte, 32<<10), bytes.Repeat(publish(128), 100)

@@ -1,4 +1,4 @@
-package link
+package dial
 
 import (
 	"bytes"
@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 const maxCredsFile = 1 << 20
@@ -64,38 +64,38 @@ func checkLogin(l discovery.Login) error {
 }
 
 // credentials gathers what the CONNECT of one attempt carries.
-func credentials(ctx context.Context, t Target, nonce string) (wire.Credentials, error) {
+func credentials(ctx context.Context, t Target, nonce string) (proto.Credentials, error) {
 	login, err := currentLogin(ctx, t)
 	if err != nil {
-		return wire.Credentials{}, err
+		return proto.Credentials{}, err
 	}
 	if login.Seed != "" {
 		key, err := nkeys.FromSeed([]byte(login.Seed))
 		if err != nil {
-			return wire.Credentials{}, fmt.Errorf("nkey seed: %w", err)
+			return proto.Credentials{}, fmt.Errorf("nkey seed: %w", err)
 		}
 		defer key.Wipe()
 		login.Sign = key.Sign
 		if login.JWT == "" {
 			if login.NKey, err = key.PublicKey(); err != nil {
-				return wire.Credentials{}, fmt.Errorf("nkey seed: %w", err)
+				return proto.Credentials{}, fmt.Errorf("nkey seed: %w", err)
 			}
 		}
 	}
 
-	creds := wire.Credentials{JWT: login.JWT, NKey: login.NKey, User: login.User, Password: login.Password, Token: login.Token}
+	creds := proto.Credentials{JWT: login.JWT, NKey: login.NKey, User: login.User, Password: login.Password, Token: login.Token}
 	switch {
 	case login.Sign == nil:
 		return creds, nil
 	case login.NKey != "" && nonce == "":
-		return wire.Credentials{}, nats.ErrNkeysNotSupported
+		return proto.Credentials{}, nats.ErrNkeysNotSupported
 	case strings.HasPrefix(nonce, "{"):
 		// A signature over a JSON document could serve the peer as a claim.
-		return wire.Credentials{}, errors.New("the server's nonce is not one that is safe to sign")
+		return proto.Credentials{}, errors.New("the server's nonce is not one that is safe to sign")
 	}
 	signature, err := login.Sign([]byte(nonce))
 	if err != nil {
-		return wire.Credentials{}, fmt.Errorf("signing the nonce: %w", err)
+		return proto.Credentials{}, fmt.Errorf("signing the nonce: %w", err)
 	}
 	creds.Signature = base64.RawURLEncoding.EncodeToString(signature)
 	return creds, nil

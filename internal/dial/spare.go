@@ -1,17 +1,17 @@
-package link
+package dial
 
 import (
 	"bufio"
 	"io"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // A spare stream has no subscription and no reader yet.
 
 // RoundTrip sends a PING on a spare stream and waits for the PONG.
 func (s *Stream) RoundTrip() error {
-	if _, err := io.WriteString(s, wire.PingLine); err != nil {
+	if _, err := io.WriteString(s, proto.PingLine); err != nil {
 		return err
 	}
 	return s.awaitPong()
@@ -30,11 +30,11 @@ func (s *Stream) awaitPong() error {
 		if err != nil {
 			return err
 		}
-		switch op, _ := wire.Parse(line); op {
-		case wire.Pong:
+		switch op, _ := proto.Parse(line); op {
+		case proto.Pong:
 			return nil
-		case wire.Ping:
-			_, _ = io.WriteString(s, wire.PongLine) // a failure reaches the reader too
+		case proto.Ping:
+			_, _ = io.WriteString(s, proto.PongLine) // a failure reaches the reader too
 		}
 	}
 }

@@ -1,9 +1,9 @@
-// Package link makes one connection to one server and keeps watch on it.
+// Package dial makes one connection to one server and keeps watch on it.
 //
 // [Dialer.Dial] gets as far as the server's greeting, [Link.Login] logs in,
 // and [Link.Stream] turns the result into a net.Conn that reports INFO
 // messages and notices when the server stops answering.
-package link
+package dial
 
 import (
 	"cmp"
@@ -20,8 +20,8 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/websocket"
-	"github.com/natscout/natscout/internal/wire"
 )
 
 // Target is a server, with the settings that apply to it.
@@ -56,7 +56,7 @@ type Link struct {
 	direct   atomic.Bool // the server has announced the address that was used
 	unread   []byte      // read from conn, not yet consumed
 
-	info          wire.Info
+	info          proto.Info
 	authenticated bool          // info did not come in the clear ahead of TLS
 	greetRTT, rtt time.Duration // of the first step, and of the login
 	secrets       []string
@@ -65,7 +65,7 @@ type Link struct {
 // Info returns the server's latest INFO of the handshake. It is authenticated
 // unless it came in the clear on a link that then started TLS; if so, neither
 // its server list nor its lame duck flag is to be believed.
-func (l *Link) Info() (info wire.Info, authenticated bool) { return l.info, l.authenticated }
+func (l *Link) Info() (info proto.Info, authenticated bool) { return l.info, l.authenticated }
 
 // RTT estimates the round trip by the login's or, before that, by the first
 // step of the handshake, which takes one whether it is TLS, upgrade or INFO.

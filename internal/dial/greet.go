@@ -1,4 +1,4 @@
-package link
+package dial
 
 import (
 	"bytes"
@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/text"
-	"github.com/natscout/natscout/internal/wire"
 )
 
 // greet takes a fresh socket through TLS, the upgrade and INFO, as far as and in
@@ -47,7 +47,7 @@ func (l *Link) readGreeting(context.Context) error {
 			return err
 		}
 	}
-	if op, _ := wire.Parse(l.unread); op != wire.InfoOp && op != wire.Err {
+	if op, _ := proto.Parse(l.unread); op != proto.InfoOp && op != proto.Err {
 		first, _, _ := bytes.Cut(l.unread, []byte("\r\n"))
 		return fmt.Errorf(`%w: the peer sent "%s"`, nats.ErrNoInfoReceived, text.Excerpt(string(first)))
 	}
@@ -55,23 +55,23 @@ func (l *Link) readGreeting(context.Context) error {
 	switch {
 	case err != nil:
 		return err
-	case op == wire.Err:
-		return wire.ParseError(arg)
+	case op == proto.Err:
+		return proto.ParseError(arg)
 	}
 	l.info, err = l.parseInfo(arg)
 	return err
 }
 
 // readLine reads one line of the handshake.
-func (l *Link) readLine() (wire.Op, []byte, error) {
+func (l *Link) readLine() (proto.Op, []byte, error) {
 	for searched := 0; ; {
 		if i := bytes.IndexByte(l.unread[searched:], '\n'); i >= 0 {
-			op, arg := wire.Parse(l.unread[:searched+i])
+			op, arg := proto.Parse(l.unread[:searched+i])
 			l.unread = l.unread[searched+i+1:]
 			return op, arg, nil
 		}
-		if searched = len(l.unread); searched > wire.MaxLine {
-			return 0, nil, wire.ErrLongLine
+		if searched = len(l.unread); searched > proto.MaxLine {
+			return 0, nil, proto.ErrLongLine
 		}
 		if err := l.fill(); err != nil {
 			return 0, nil, err

@@ -1,16 +1,16 @@
-package link
+package dial
 
 import (
 	"context"
 	"math"
 	"slices"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // inbound is the reader's state.
 type inbound struct {
-	scanner   wire.Scanner
+	scanner   proto.Scanner
 	held      []byte // the start of a line whose end has not come yet
 	unscanned bool   // held may hold whole lines too
 	ready     []byte // scanned, but not in the caller's buffer
@@ -103,8 +103,8 @@ func (s *Stream) sift(buf []byte) []byte {
 	if cap(in.held) > 4<<10 {
 		in.held = nil // a long line does not pin its memory
 	}
-	if in.held = append(in.held[:0], buf[pos:]...); len(in.held) > wire.MaxLine && !in.unscanned && in.err == nil {
-		in.err = wire.ErrLongLine
+	if in.held = append(in.held[:0], buf[pos:]...); len(in.held) > proto.MaxLine && !in.unscanned && in.err == nil {
+		in.err = proto.ErrLongLine
 	}
 	return buf[:kept]
 }
@@ -112,18 +112,18 @@ func (s *Stream) sift(buf []byte) []byte {
 // onLine acts on a line that is no message. If the reader is not to see that
 // line, it returns what the reader sees instead, which may be empty.
 func (s *Stream) onLine(line []byte) (instead []byte, err error) {
-	op, arg := wire.Parse(line)
+	op, arg := proto.Parse(line)
 	switch op {
-	case wire.Pong:
+	case proto.Pong:
 		if s.pings.answered() {
 			return []byte{}, nil
 		}
-	case wire.InfoOp:
+	case proto.InfoOp:
 		if info, err := s.link.parseInfo(arg); err == nil { // else ignored, as by nats.go
 			s.hooks.Info(info)
 		}
-	case wire.Err:
-		said := wire.ParseError(arg, s.link.secrets...)
+	case proto.Err:
+		said := proto.ParseError(arg, s.link.secrets...)
 		if s.hooks.Fatal != nil && s.hooks.Fatal(said) {
 			return nil, said
 		}

@@ -1,4 +1,4 @@
-package link_test
+package dial_test
 
 import (
 	"context"
@@ -13,15 +13,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/link"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/testbed"
-	"github.com/natscout/natscout/internal/wire"
 )
 
-func dialURL(t *testing.T, d link.Dialer, url string, s discovery.Settings) *link.Link {
+func dialURL(t *testing.T, d dial.Dialer, url string, s discovery.Settings) *dial.Link {
 	t.Helper()
 	d.Timeout = testbed.Patience
-	l, failed := d.Dial(t.Context(), link.Target{Server: discovery.Server{URL: url}, Settings: s})
+	l, failed := d.Dial(t.Context(), dial.Target{Server: discovery.Server{URL: url}, Settings: s})
 	require.Nil(t, failed)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
@@ -31,12 +31,12 @@ func TestLeafPath(t *testing.T) {
 	paths := make(chan string, 1)
 	door := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { paths <- r.RequestURI }))
 	defer door.Close()
-	d := link.Dialer{Timeout: testbed.Patience, Leaf: true}
+	d := dial.Dialer{Timeout: testbed.Patience, Leaf: true}
 	for path, want := range map[string]string{
 		"": "/leafnode", "/": "/leafnode", "/leafnode": "/leafnode", "/a/leafnode/": "/a/leafnode",
 		"/a%2Fb?k=1": "/a%2Fb/leafnode?k=1", "/myleafnode": "/myleafnode/leafnode",
 	} {
-		_, failed := d.Dial(t.Context(), link.Target{Server: discovery.Server{URL: "ws://" + door.Listener.Addr().String() + path}})
+		_, failed := d.Dial(t.Context(), dial.Target{Server: discovery.Server{URL: "ws://" + door.Listener.Addr().String() + path}})
 		require.NotNil(t, failed)
 		assert.Equal(t, want, testbed.Receive(t, paths))
 	}
@@ -44,15 +44,15 @@ func TestLeafPath(t *testing.T) {
 
 func TestBehindFrontDoor(t *testing.T) {
 	s := testbed.StartServer(t, testbed.WebSocket(t), testbed.LeafPort(t))
-	assert.False(t, dialURL(t, link.Dialer{}, s.URL(), discovery.Settings{}).BehindFrontDoor())
+	assert.False(t, dialURL(t, dial.Dialer{}, s.URL(), discovery.Settings{}).BehindFrontDoor())
 
 	_, port, _ := net.SplitHostPort(s.WebSocketHostPort())
 	for _, own := range []string{s.WebSocketHostPort(), "LocalHost:" + port} {
-		l := dialURL(t, link.Dialer{Leaf: true}, "ws://localhost:"+port, discovery.Settings{})
-		l.Gossip(wire.Info{LeafWSURLs: []string{"127.0.0.1:1"}, LeafURLs: []string{own}})
+		l := dialURL(t, dial.Dialer{Leaf: true}, "ws://localhost:"+port, discovery.Settings{})
+		l.Gossip(proto.Info{LeafWSURLs: []string{"127.0.0.1:1"}, LeafURLs: []string{own}})
 		assert.True(t, l.BehindFrontDoor())
-		l.Gossip(wire.Info{LeafWSURLs: []string{own}})
-		l.Gossip(wire.Info{})
+		l.Gossip(proto.Info{LeafWSURLs: []string{own}})
+		l.Gossip(proto.Info{})
 		assert.False(t, l.BehindFrontDoor())
 	}
 }
@@ -63,9 +63,9 @@ func TestCloseWriteLeavesReadingOpen(t *testing.T) {
 	for url, settings := range map[string]discovery.Settings{
 		plain.URL(): {}, plain.WebSocketURL(): {}, secure.URL(): {TLS: ca.ClientConfig()},
 	} {
-		l := dialURL(t, link.Dialer{}, url, settings)
-		require.Nil(t, l.Login(t.Context(), wire.Client{}))
-		stream := l.Stream(2*testbed.Patience, link.Hooks{Info: func(wire.Info) {}, End: func(error) {}})
+		l := dialURL(t, dial.Dialer{}, url, settings)
+		require.Nil(t, l.Login(t.Context(), proto.Client{}))
+		stream := l.Stream(2*testbed.Patience, dial.Hooks{Info: func(proto.Info) {}, End: func(error) {}})
 		_, err := io.WriteString(stream, "SUB a 1\r\nPUB a 4\r\nlast\r\n")
 		require.NoError(t, err)
 		require.NoError(t, l.CloseWrite())
@@ -74,9 +74,9 @@ func TestCloseWriteLeavesReadingOpen(t *testing.T) {
 		assert.Contains(t, string(got), "MSG a 1 4\r\nlast\r\n", url)
 	}
 
-	opaque := link.Network{Custom: func(_ context.Context, hostPort string) (net.Conn, error) {
+	opaque := dial.Network{Custom: func(_ context.Context, hostPort string) (net.Conn, error) {
 		conn, err := net.Dial("tcp", hostPort)
 		return struct{ net.Conn }{conn}, err
 	}}
-	require.ErrorIs(t, dialURL(t, link.Dialer{Network: opaque}, plain.URL(), discovery.Settings{}).CloseWrite(), errors.ErrUnsupported)
+	require.ErrorIs(t, dialURL(t, dial.Dialer{Network: opaque}, plain.URL(), discovery.Settings{}).CloseWrite(), errors.ErrUnsupported)
 }

@@ -1,4 +1,4 @@
-package link
+package dial
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // Linger is the longest that closing a stream waits for the server.
@@ -16,12 +16,12 @@ const Linger = 500 * time.Millisecond
 // Hooks connect a stream to its owner. They must not block.
 type Hooks struct {
 	// Info receives each INFO that follows the login.
-	Info func(wire.Info)
+	Info func(proto.Info)
 	// Fatal reports whether an -ERR should end the stream unseen by its reader.
-	Fatal func(wire.ServerError) bool
+	Fatal func(proto.ServerError) bool
 	// Rewrite, if set, may give the reader other bytes in place of a line that
 	// is no message. It returns nil to leave the line as it is.
-	Rewrite func(op wire.Op, arg []byte) []byte
+	Rewrite func(op proto.Op, arg []byte) []byte
 	// End is called once, with the cause, or with nil after Close.
 	End func(error)
 }
@@ -42,7 +42,7 @@ type Stream struct {
 	ctx     context.Context // ends with the stream; its cause is the stream's error
 	cancel  context.CancelCauseFunc
 	once    sync.Once
-	parting atomic.Pointer[wire.ServerError] // an -ERR that nothing has followed
+	parting atomic.Pointer[proto.ServerError] // an -ERR that nothing has followed
 }
 
 // Stream hands the link over to a Stream, which ends it if the server is silent

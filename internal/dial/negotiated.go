@@ -1,11 +1,11 @@
-package link
+package dial
 
 import (
 	"slices"
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // Transport returns what the link has negotiated.
@@ -19,8 +19,8 @@ func (l *Link) Transport() failover.Transport {
 
 // parseInfo reads an INFO, and keeps what the link sends within its limits,
 // which a server lowers once it knows the account.
-func (l *Link) parseInfo(arg []byte) (wire.Info, error) {
-	info, err := wire.ParseInfo(arg)
+func (l *Link) parseInfo(arg []byte) (proto.Info, error) {
+	info, err := proto.ParseInfo(arg)
 	if err == nil && l.ws != nil {
 		l.ws.LimitChunks(info.MaxPayload)
 	}
@@ -30,7 +30,7 @@ func (l *Link) parseInfo(arg []byte) (wire.Info, error) {
 // Gossip returns the addresses in info that are of the link's own kind. It is
 // to be given each authenticated INFO, from any goroutine: it also notes
 // whether the link's own address is among those announced.
-func (l *Link) Gossip(info wire.Info) []string {
+func (l *Link) Gossip(info proto.Info) []string {
 	urls := info.ConnectURLs
 	switch {
 	case l.dialer.Leaf && l.addr.WebSocket():

@@ -1,4 +1,4 @@
-package wire_test
+package proto_test
 
 import (
 	"errors"
@@ -10,13 +10,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/natscout/natscout/internal/wire"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // lines feeds stream to a scanner in chunks, and returns the lines it finds.
 func lines(stream string, chunk int) (found []string, between bool) {
 	var (
-		s    wire.Scanner
+		s    proto.Scanner
 		held []byte
 	)
 	for ; stream != ""; stream = stream[min(chunk, len(stream)):] {
@@ -48,7 +48,7 @@ func TestScannerFindsLinesAtAnyChunkSize(t *testing.T) {
 
 func TestScannerStopsBetweenFramesAtItsLimit(t *testing.T) {
 	const frame = "PUB a 3\r\nabc\r\n"
-	var s wire.Scanner
+	var s proto.Scanner
 	n, line := s.Next([]byte(strings.Repeat(frame, 5)), len(frame)+1)
 	assert.Equal(t, 2*len(frame), n)
 	assert.Nil(t, line)
@@ -61,10 +61,10 @@ func TestScannerTakesAnOverflowingSizeForNoMessage(t *testing.T) {
 }
 
 func TestServerError(t *testing.T) {
-	require.ErrorIs(t, wire.ParseError([]byte("'Authorization Violation'"), "a"), nats.ErrAuthorization)
-	require.ErrorIs(t, wire.ParseError([]byte("'maximum connections exceeded'")), nats.ErrMaxConnectionsExceeded)
+	require.ErrorIs(t, proto.ParseError([]byte("'Authorization Violation'"), "a"), nats.ErrAuthorization)
+	require.ErrorIs(t, proto.ParseError([]byte("'maximum connections exceeded'")), nats.ErrMaxConnectionsExceeded)
 
-	err := wire.ParseError([]byte("'no user with hunter2\x1b[2J'"), "hunter2", "")
+	err := proto.ParseError([]byte("'no user with hunter2\x1b[2J'"), "hunter2", "")
 	require.EqualError(t, err, `nats: no user with xxxxx\x1b[2J`)
 	assert.NoError(t, errors.Unwrap(err))
 }
@@ -72,7 +72,7 @@ func TestServerError(t *testing.T) {
 func BenchmarkScanner(b *testing.B) {
 	const messages = 200
 	buf := []byte(strings.Repeat("MSG orders.created 12 128\r\n"+strings.Repeat("x", 128)+"\r\n", messages))
-	var s wire.Scanner
+	var s proto.Scanner
 	for b.Loop() {
 		s.Next(buf, math.MaxInt)
 	}
