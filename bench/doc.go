@@ -40,6 +40,37 @@
 // Servers and clients share one process and its cores. So an idle connection's
 // cost includes the server's end, and natscout's own part is the difference.
 //
+// # JetStream
+//
+// Each trial has a new cluster of three nodes, with three replicas of each
+// stream. A feeder on a fourth, hidden node writes 100 messages and 100 KV
+// updates a second. The contender runs one application: Publish, PublishAsync
+// and Flush; Consume and Messages on an ordered and on a durable consumer; a
+// Fetch loop; a KV watcher; object reads; and a service, which is called from the
+// hidden node. The control is nats.go on the hidden node, which never restarts,
+// so its rows show what the servers alone cost. Its figures are in natscout's column.
+//
+// A roll takes each node in turn through lame duck mode and onto new ports, and
+// waits until it has caught up. The grace period is 3 s, and MoveWindow has its
+// default. A kill first moves the leaders of streams and durable consumers off
+// the contender's node, then cuts its clients off and stops it for good. An
+// ordered consumer has one replica, which may be on that node.
+//
+// A reader's stall is the longest time for which the feeder had an
+// acknowledgement for something that the reader lacked, and the reader got
+// nothing new. For object reads, the service and the writers it is the longest
+// time from the start of a call until one succeeded. A row for several parts
+// gives the worst. The slowest delivery also shows a message that others
+// overtook. A message is missed if it has not come 45 s after the fault, and an
+// async publish has failed if it is unresolved after 10 s. With -test.v, each
+// trial logs every part's figures and the texts of its errors.
+//
+// The application uses nats.go's defaults. With "tuned settings", every
+// contender's application has a PullHeartbeat of 500 ms, a PullExpiry and an
+// AckWait of 1 s, and 500 ms for each call and Fetch. It retries a publish under
+// one Nats-Msg-Id, and replaces a KV watcher or an ordered consumer that has been
+// silent for 1.2 s, which counts as a reader error.
+//
 // # Registries
 //
 // These are Go benchmarks, in which one iteration is one trial:

@@ -17,7 +17,6 @@ const steadyTurns = 150
 
 func steadyScenarios() (all []scenario) {
 	variants := map[transport][]contender{
-		overTCP: {seamless},
 		overWebSocket: {{name: "NoMasking", config: natsconn.Config{
 			Defaults: discovery.Settings{WebSocket: &discovery.WebSocket{NoMasking: true}},
 		}}},

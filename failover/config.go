@@ -73,9 +73,12 @@ type Config struct {
 	// MoveWindow is the time over which a fleet's automatic moves, and their
 	// retries, are spread. The default is 2s.
 	MoveWindow time.Duration
-	// Seamless makes planned moves overlap the old and the new server, so that
-	// the application sees no reconnect, and misses no message that can be told
-	// from its neighbours. A move that cannot be made that way is an ordinary one.
+	// NoOverlap makes a planned move hand its subscriptions over, which loses
+	// the deliveries of about a round trip, and send no probes. By default they
+	// are on both servers until the two agree.
+	NoOverlap bool
+	// Seamless keeps planned moves from nats.go's disconnect and reconnect
+	// handlers, unless a move falls back. It does not change how a move is made.
 	Seamless bool
 	// Rebalance is how often, give or take a quarter, to ask the selector
 	// whether to move. The default is never.

@@ -1,19 +1,19 @@
 package natsconn
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/splice"
+	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/internal/switchover"
 )
 
 // errNothingReady fails a dial for which no connection has been prepared.
@@ -32,15 +32,11 @@ type bridge struct {
 	session *engine.Session
 	nc      *nats.Conn
 	opened  chan struct{} // closed once nc is set
-
-	seamless bool
-	carrier  atomic.Pointer[carrier] // the latest that nats.go was given
-	held     atomic.Pointer[hold]    // of the latest ordinary move
+	notices notices
 
 	search  *search // running, or nil
 	gaveUp  bool
-	spliced *splice.Conn // the latest, if seamless
-	conn    net.Conn     // what the next dial returns
+	conn    net.Conn // what the next dial returns
 	dialErr error
 }
 
@@ -51,11 +47,52 @@ type search struct {
 }
 
 type outcome struct {
-	stream *dial.Stream
+	stream *switchover.Conn
 	err    error
 }
 
-func newBridge(user nats.Options) *bridge { return &bridge{user: user, opened: make(chan struct{})} }
+func newBridge(user nats.Options) *bridge {
+	return &bridge{user: user, opened: make(chan struct{}), notices: notices{lameDuck: user.LameDuckModeHandler}}
+}
+
+// client describes nats.go to the engine.
+func (b *bridge) client(cfg Config) engine.Client {
+	o := b.user
+	return engine.Client{
+		Connect: proto.Client{Name: o.Name, Verbose: o.Verbose, Pedantic: o.Pedantic, NoEcho: o.NoEcho},
+		// A program that forbids reconnects does not expect its handlers to hear of one.
+		NoMove:  (!o.AllowReconnect || o.MaxReconnect == 0) && !cfg.Seamless,
+		OnMoved: b.moved,
+		Stream:  b.streamOptions,
+	}
+}
+
+func (b *bridge) streamOptions(*dial.Link) switchover.Options {
+	return switchover.Options{
+		NoEcho: b.user.NoEcho, Inbox: b.user.InboxPrefix, ToClient: b.notices.toClient,
+		TooLarge: func(subject string, size int) { b.notices.add(reportTooLarge(subject, size)) },
+		Fatal: func(e proto.ServerError) bool {
+			// nats.go closes for good on an error that it does not know. That is left
+			// to happen only where the client's own subscriptions would provoke the
+			// same error from every server.
+			return b.user.AllowReconnect && e.Unwrap() == nil && !e.HasPrefix("invalid") && !e.HasPrefix("maximum control line")
+		},
+	}
+}
+
+// moved tells nats.go and the user's handlers of a planned move.
+func (b *bridge) moved(move failover.Moved) {
+	<-b.opened
+	stream := b.session.Stream()
+	if b.nc == nil || stream == nil {
+		return
+	}
+	_ = b.nc.SetServerPool(pool(stream)) // It fails only once closed.
+	if !move.Seamless {
+		b.notices.add(reportMove)
+		stream.Announce()
+	}
+}
 
 // open starts nats.go on the outcome of the first search.
 func (b *bridge) open(session *engine.Session, first outcome) (*nats.Conn, error) {
@@ -64,7 +101,7 @@ func (b *bridge) open(session *engine.Session, first outcome) (*nats.Conn, error
 
 	o := withoutAdopted(b.user)
 	o.Servers = []string{nats.DefaultURL} // never dialled
-	o.CustomDialer, o.CustomReconnectDelayCB = b, b.prepare
+	o.CustomDialer, o.CustomReconnectDelayCB, o.LameDuckModeHandler = b, b.prepare, b.notices.deliver
 	o.MaxReconnect, o.SkipHostLookup, o.IgnoreAuthErrorAbort, o.IgnoreDiscoveredServers = -1, true, true, true
 	if report := o.ReconnectErrCB; report != nil {
 		o.ReconnectErrCB = func(nc *nats.Conn, err error) {
@@ -73,8 +110,9 @@ func (b *bridge) open(session *engine.Session, first outcome) (*nats.Conn, error
 			}
 		}
 	}
-	if b.dialErr = first.err; first.err == nil {
-		o.Servers, b.conn = pool(first.stream), b.carry(first.stream)
+	b.dialErr = first.err
+	if first.err == nil {
+		o.Servers, b.conn = pool(first.stream), newPlayback(first.stream)
 	} else if strings.Contains(first.err.Error(), "connection refused") {
 		b.dialErr = unrefused{first.err}
 	}
@@ -96,7 +134,7 @@ func (e unrefused) Unwrap() error { return e.error }
 
 // pool returns nats.go's server pool for a stream. Any scheme but nats would
 // make nats.go repeat a handshake.
-func pool(s *dial.Stream) []string {
+func pool(s *switchover.Conn) []string {
 	return []string{"nats://" + strings.Replace(s.Link().HostPort(), "%", "%25", 1)}
 }
 
@@ -131,24 +169,12 @@ func (b *bridge) prepare(int) time.Duration {
 		b.search = nil
 		if o.err != nil {
 			b.giveUp(o.err)
-		} else if b.nc.SetServerPool(pool(o.stream)) == nil { // else it is closed
-			b.conn = b.carry(o.stream)
+			return 0
 		}
+		_ = b.nc.SetServerPool(pool(o.stream)) // It fails only once closed.
+		b.conn = newPlayback(o.stream)
 		return 0
 	}
-}
-
-// carry returns the connection that nats.go gets for a stream.
-func (b *bridge) carry(s *dial.Stream) *carrier {
-	c := newCarrier(s)
-	if b.seamless {
-		b.spliced = splice.New(s, b.user.NoEcho, cmp.Or(b.user.InboxPrefix, "_INBOX"), b.spliced)
-		c.Conn = b.spliced
-	}
-	if last := b.carrier.Swap(c); last != nil {
-		c.inherited = last.bequeath(b.nc)
-	}
-	return c
 }
 
 // startSearch runs a search, which ends at the latest when the engine closes.

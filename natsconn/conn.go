@@ -6,26 +6,25 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
+	"github.com/natscout/natscout/internal/switchover"
 )
 
 // Conn is an unforked [nats.Conn] that natscout keeps online. Pass c.Conn to
 // whatever wants one, such as jetstream.New; closing either closes both.
 //
 // nats.go sees neither the server list nor the TLS session, so Conn overrides
-// the methods that tell of them. Call Close and Drain on the Conn too: c.Conn's
-// own know nothing of a frozen server or of a move that is under way.
+// the methods that tell of them.
 type Conn struct {
 	*nats.Conn
 
 	engine  *engine.Engine
 	session *engine.Session
-	bridge  *bridge
 }
 
 // Snapshot returns the current server, all candidates and each backend's state.
@@ -38,41 +37,61 @@ func (c *Conn) Close() {
 	if c == nil {
 		return
 	}
-	if stream, _ := c.session.Current(); stream != nil {
+	if stream := c.session.Stream(); stream != nil {
 		// A write that is blocked holds the lock that nats.go needs to close.
-		defer stream.AbortAfter(dial.Linger, nats.ErrConnectionClosed).Stop()
+		defer time.AfterFunc(switchover.Linger, func() { stream.Abort(nats.ErrConnectionClosed) }).Stop()
 	}
 	c.Conn.Close()
-	c.release()
-}
-
-// release ends all that serves a closed connection.
-func (c *Conn) release() {
-	c.bridge.close()
 	c.engine.Close()
 }
+
+// reconnectWait is how long Move waits for a reconnect that has overtaken it.
+const reconnectWait = 2 * time.Second
 
 // Move leaves the current server now, for the selector's next pick, and returns
 // once the connection is on it. The current server is left only when the other
 // has accepted the login; if none does, Move returns a [*failover.ConnectError]
-// and the connection stays where it is. Without a server its error is
-// [nats.ErrDisconnected], and on a connection that may not reconnect it is
-// [errors.ErrUnsupported].
+// and the connection stays where it is. So it does if ctx ends first. Without a
+// server its error is [nats.ErrDisconnected], and on a connection that may not
+// reconnect it is [errors.ErrUnsupported].
 func (c *Conn) Move(ctx context.Context) error {
 	if c.IsClosed() {
 		return nats.ErrConnectionClosed
 	}
-	if err := c.session.Move(ctx); err != nil {
-		return err
+	stream, from := c.session.Stream(), c.session.Server()
+	if stream == nil {
+		return nats.ErrDisconnected
 	}
-	if err := awaitReconnect(ctx, c.Conn); err != nil {
-		return err
+	err := c.session.Move(ctx)
+	switch {
+	case err == nil:
+		stream.Sync(ctx) // nats.go learns of the new server from its INFO.
+	case stream.Err() != nil && c.awaitReconnect(ctx) && c.session.Server().Key() != from.Key():
+		err = nil // The server was lost in mid-move, and has been left that way.
 	}
-	if c.IsClosed() {
+	if stream.Err() != nil && c.IsClosed() {
 		return nats.ErrConnectionClosed
 	}
-	return nil
+	return err
 }
+
+// awaitReconnect reports whether nats.go soon gets another stream.
+func (c *Conn) awaitReconnect(ctx context.Context) bool {
+	changed := c.StatusChanged(nats.CONNECTED, nats.CLOSED)
+	defer c.RemoveStatusListener(changed)
+	reconnected := func() bool { return c.session.Stream() != nil && c.IsConnected() }
+	if !reconnected() && !c.IsClosed() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		case <-time.After(reconnectWait):
+		}
+	}
+	return reconnected()
+}
+
+// Drain is [nats.Conn.Drain].
+func (c *Conn) Drain() error { return c.Conn.Drain() }
 
 // ForceReconnect is [nats.Conn.ForceReconnect]. While there is no server, it
 // cuts the backoff short.
@@ -85,7 +104,7 @@ func (c *Conn) ForceReconnect() error {
 
 // TLSConnectionState returns the state of the TLS session with the server.
 func (c *Conn) TLSConnectionState() (tls.ConnectionState, error) {
-	stream, _ := c.session.Current()
+	stream := c.session.Stream()
 	if stream == nil {
 		return tls.ConnectionState{}, nats.ErrDisconnected
 	}
@@ -102,8 +121,7 @@ func (c *Conn) ConnectedUrl() string { //nolint:revive // the name in nats.go
 	if c == nil || !c.IsConnected() {
 		return ""
 	}
-	_, server := c.session.Current()
-	return server.String()
+	return c.session.Server().String()
 }
 
 // ConnectedUrlRedacted is [Conn.ConnectedUrl].

@@ -62,14 +62,7 @@ func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
 		return nil, fmt.Errorf("natscout: %w", err)
 	}
 
-	client := engineClient(o)
-	if o.AllowReconnect && o.MaxReconnect != 0 {
-		client.Leave = b.leave
-	}
-	if cfg.Seamless {
-		b.seamless, client.Splice = true, b.splice
-	}
-	c := &Conn{engine: eng, session: eng.Session(client), bridge: b}
+	c := &Conn{engine: eng, session: eng.Session(b.client(cfg))}
 	stream, err := c.session.Connect(ctx, engine.Limits{Rounds: 1})
 	if err == nil || o.RetryOnFailedConnect && ctx.Err() == nil {
 		c.Conn, err = b.open(c.session, outcome{stream, err})
@@ -84,7 +77,7 @@ func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
 		if !c.IsClosed() {
 			<-closed
 		}
-		c.release()
+		eng.Close()
 	}()
 	return c, nil
 }

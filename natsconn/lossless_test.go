@@ -154,14 +154,6 @@ func TestMovesLoseNoPublish(t *testing.T) {
 	})
 }
 
-// It changes a package variable, and so must not be parallel.
-func TestMovesLoseNoPublishWithAnotherNATSGo(t *testing.T) {
-	require.True(t, *natsconn.CanSeeUnsent, "nats.go has moved its write buffers")
-	*natsconn.CanSeeUnsent = false
-	t.Cleanup(func() { *natsconn.CanSeeUnsent = true })
-	tour(t, overTCP)
-}
-
 // midMove is a busy connection whose move waits for the old server, until slow
 // is thawed.
 type midMove struct {
@@ -181,7 +173,7 @@ func startMove(t *testing.T, opts ...nats.Option) *midMove {
 	m.publishers.awaitMore(t)
 	m.slow.Freeze()
 	go func() { m.moved <- m.Move(t.Context()) }()
-	testbed.Eventually(t, func() bool { return natsconn.Holding(m.Conn) })
+	testbed.Eventually(t, func() bool { return m.servers[1].NumClients() == 2 }, "the move has logged in")
 	m.publishers.awaitMore(t)
 	return m
 }
@@ -198,7 +190,7 @@ func TestEndingInMidMoveLosesNoPublish(t *testing.T) {
 		"Close":           (*natsconn.Conn).Close,
 		"Drain":           func(c *natsconn.Conn) { assert.NoError(t, c.Drain()) },
 		"nats.Conn.Close": func(c *natsconn.Conn) { c.Conn.Close() },
-		"nats.Conn.Drain": func(c *natsconn.Conn) { _ = c.Conn.Drain() }, // which may find it reconnecting
+		"nats.Conn.Drain": func(c *natsconn.Conn) { assert.NoError(t, c.Conn.Drain()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := startMove(t)
@@ -206,12 +198,12 @@ func TestEndingInMidMoveLosesNoPublish(t *testing.T) {
 			end(m.Conn)
 			testbed.Eventually(t, m.IsClosed)
 			m.finish(t)
-			if name == "Drain" {
+			if strings.HasSuffix(name, "Drain") {
 				assert.NoError(t, m.LastError())
 			}
 		})
 	}
-	t.Run("between the servers", func(t *testing.T) {
+	t.Run("in the disconnect handler", func(t *testing.T) {
 		for range 5 {
 			m := startMove(t, nats.DisconnectErrHandler(func(nc *nats.Conn, _ error) { nc.Close() }))
 			m.slow.Thaw()

@@ -1,9 +1,7 @@
 package natsconn_test
 
 import (
-	"errors"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -57,7 +55,8 @@ func TestLeavesOnlyForAServerThatAcceptsTheLogin(t *testing.T) {
 			echo := subscribe(t, c)
 
 			leaving := discovery.Server{URL: old.URL(), Draining: reason == selector.ReasonDraining}
-			if registry.Set(leaving, at(refusing.URL())); reason == selector.ReasonLameDuck {
+			registry.Set(leaving, at(refusing.URL()))
+			if reason == selector.ReasonLameDuck {
 				old.LameDuck()
 			}
 			stayed := awaitEntries[failover.Stayed](t, events, 2)[0]
@@ -100,38 +99,45 @@ func TestMoveRefusals(t *testing.T) {
 	assert.Equal(t, a.ID(), c.ConnectedServerId())
 }
 
-func TestRequestsSurviveMoves(t *testing.T) {
+func TestRequestsSurviveHandOvers(t *testing.T) {
 	t.Parallel()
-	nodes := testbed.StartCluster(t, 2).Servers()
-	// Each server has a responder of its own, so no reply waits for a route.
-	for _, node := range nodes {
-		responder := connectURL(t, node.URL())
-		_, err := responder.Subscribe("ask", func(m *nats.Msg) { _ = m.Respond(m.Data) })
-		require.NoError(t, err)
-		require.NoError(t, responder.Flush())
+	for name, start := range map[string]func(*testing.T) []*testbed.Server{
+		"in one cluster": func(t *testing.T) []*testbed.Server { return testbed.StartCluster(t, 2).Servers() },
+		"between separate servers": func(t *testing.T) []*testbed.Server {
+			return []*testbed.Server{testbed.StartServer(t), testbed.StartServer(t)}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			nodes := start(t)
+			for _, node := range nodes {
+				responder := connectURL(t, node.URL())
+				_, err := responder.QueueSubscribe("ask", "q", func(m *nats.Msg) {
+					// Some replies come well after the move.
+					time.AfterFunc(time.Duration(m.Data[0]-'0')*50*time.Millisecond, func() { _ = m.Respond(m.Data) })
+				})
+				require.NoError(t, err)
+				require.NoError(t, responder.Flush())
+			}
+			cfg := inOrder(at(nodes[0].URL()), at(nodes[1].URL()))
+			cfg.NoOverlap = true
+			c := connect(t, cfg)
+			p := startPublishers(t, 4, func(text string) error {
+				reply, err := c.Request("ask", []byte(text), testbed.Patience)
+				if err == nil {
+					assert.Equal(t, text, string(reply.Data))
+					err = c.Flush()
+				}
+				return err
+			})
+			for range 5 {
+				p.awaitMore(t)
+				require.NoError(t, c.Move(t.Context()))
+			}
+			p.stop()
+			assert.Empty(t, p.errs.all())
+			assert.Zero(t, c.Stats().Reconnects)
+		})
 	}
-	c := connect(t, inOrder(at(nodes[0].URL()), at(nodes[1].URL())))
-	var unanswered atomic.Int32
-	p := startPublishers(t, 4, func(text string) error {
-		reply, err := c.Request("ask", []byte(text), 5*time.Second)
-		if errors.Is(err, nats.ErrTimeout) {
-			unanswered.Add(1)
-			return nil
-		}
-		if err == nil {
-			assert.Equal(t, text, string(reply.Data))
-		}
-		return err
-	})
-	for range 5 {
-		p.awaitMore(t)
-		require.NoError(t, c.Move(t.Context()))
-	}
-	p.stop()
-	assert.Empty(t, p.errs.all())
-	// On a busy machine, one move's replies may be late enough to fall between
-	// the servers.
-	assert.LessOrEqual(t, unanswered.Load(), int32(4))
 }
 
 func TestStaysIfTheNewServerDiesInMidMove(t *testing.T) {
@@ -150,16 +156,15 @@ func TestStaysIfTheNewServerDiesInMidMove(t *testing.T) {
 	assert.Zero(t, m.Stats().Reconnects)
 }
 
-func TestHoldOverflows(t *testing.T) {
+func TestMoreIsPublishedThanAMoveHolds(t *testing.T) {
 	t.Parallel()
 	m := startMove(t)
-	padding := " " + strings.Repeat("x", 256<<10)
-	big := startPublishers(t, 1, func(text string) error { return m.Publish("n", []byte("big"+text+padding)) })
-	testbed.Eventually(t, func() bool { return big.accepted.Load() >= 31 }) // one short of the limit
+	m.slow.Delay(300 * time.Millisecond) // The last round holds the writes for twice this.
 	m.slow.Thaw()
-	testbed.Eventually(t, func() bool { return big.accepted.Load() >= 40 })
-	big.stop()
+	padding := " " + strings.Repeat("x", 64<<10)
+	big := startPublishers(t, 1, func(text string) error { return m.Publish("n", []byte("big"+text+padding)) })
 	require.NoError(t, testbed.Receive(t, m.moved))
+	big.stop()
 	m.publishers.stop()
 	m.tally.verify(t, m.publishers.accepted.Load()+big.accepted.Load())
 }

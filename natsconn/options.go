@@ -14,7 +14,6 @@ import (
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -134,18 +133,6 @@ func network(o nats.Options) dial.Network {
 		n.NoTLS = d.SkipTLSHandshake()
 	}
 	return n
-}
-
-func engineClient(o nats.Options) engine.Client {
-	return engine.Client{
-		Connect: proto.Client{Name: o.Name, Verbose: o.Verbose, Pedantic: o.Pedantic, NoEcho: o.NoEcho},
-		Fatal: func(e proto.ServerError) bool {
-			// nats.go closes for good on an error that it does not know. That
-			// is left to happen only where the client's own subscriptions would
-			// provoke the same error from every server.
-			return o.AllowReconnect && e.Unwrap() == nil && !e.HasPrefix("invalid") && !e.HasPrefix("maximum control line")
-		},
-	}
 }
 
 // withoutAdopted clears the options that nats.go must not act on as well.

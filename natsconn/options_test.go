@@ -23,7 +23,7 @@ import (
 func TestEveryOptionIsClassified(t *testing.T) {
 	t.Parallel()
 	const (
-		adopted = `Url Servers InProcessServer NoRandomize IgnoreDiscoveredServers DiscoveredServersCB
+		adopted = `Url Servers InProcessServer NoRandomize IgnoreDiscoveredServers DiscoveredServersCB LameDuckModeHandler
 			Secure TLSConfig TLSCertCB TLSHandshakeFirst RootCAsCB
 			UserJWT Nkey SignatureCB User Password UserInfo Token TokenHandler IgnoreAuthErrorAbort
 			MaxReconnect ReconnectWait CustomReconnectDelayCB ReconnectJitter ReconnectJitterTLS ReconnectErrCB
@@ -32,7 +32,7 @@ func TestEveryOptionIsClassified(t *testing.T) {
 		refused = `ReconnectToServerCB`
 		passed  = `NoEcho Name Verbose Pedantic AllowReconnect RetryOnFailedConnect
 			DrainTimeout FlusherTimeout ReconnectOnFlusherError PingInterval MaxPingsOut
-			ClosedCB DisconnectedCB DisconnectedErrCB ConnectedCB ReconnectedCB AsyncErrorCB LameDuckModeHandler
+			ClosedCB DisconnectedCB DisconnectedErrCB ConnectedCB ReconnectedCB AsyncErrorCB
 			ReconnectBufSize SubChanLen UseOldRequestStyle NoCallbacksAfterClientClose InboxPrefix
 			PermissionErrOnSubscribe SkipSubjectValidation WriteBufferSize`
 	)

@@ -5,14 +5,13 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/natscout/natscout/internal/backoff"
-	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/internal/switchover"
 )
 
 const (
@@ -22,11 +21,11 @@ const (
 
 // conn is one local connection.
 type conn struct {
-	relay   *Relay
-	local   net.Conn
-	session *engine.Session
-	mark    string // of a leaf link, in the relay's loopMarks
-	hasHeir bool   // its session is not to be used again; guarded by relay.mu
+	relay    *Relay
+	local    net.Conn
+	session  *engine.Session
+	mark     string // of a leaf link, in the relay's loopMarks
+	sentAway bool   // its session is not to be used again; guarded by relay.mu
 }
 
 func (c *conn) serve() {
@@ -38,7 +37,7 @@ func (c *conn) serve() {
 	upstream, err := h.run()
 	if err != nil {
 		if refusal, ok := errors.AsType[proto.ServerError](err); ok {
-			_ = c.local.SetDeadline(time.Now().Add(dial.Linger))
+			_ = c.local.SetDeadline(time.Now().Add(switchover.Linger))
 			_, _ = c.local.Write(refusal.Line())
 			c.closeWrite()
 			_, _ = io.Copy(io.Discard, c.local) // unread bytes would reset the connection
@@ -51,45 +50,39 @@ func (c *conn) serve() {
 
 // pipe copies both ways until either side is done. Each direction waits for its
 // writes, so a slow side slows the other down and nothing piles up here.
-func (c *conn) pipe(upstream *dial.Stream, unread []byte) {
+func (c *conn) pipe(upstream *switchover.Conn, unread []byte) {
 	defer context.AfterFunc(c.relay.accepting, c.closeWrite)()
 	defer context.AfterFunc(c.relay.serving, func() {
 		_ = c.local.Close()
 		_ = upstream.Close()
 	})()
 	// A local side that has stopped reading must not outlast its upstream.
-	defer context.AfterFunc(upstream.Context(), func() { _ = c.local.SetDeadline(time.Now().Add(dial.Linger)) })()
-
-	var up, down io.Writer = upstream, c.local
-	if c.relay.cfg.Leaf {
-		up = &loopWriter{dst: up, rename: func(subject []byte) []byte { return slices.Concat(subject, []byte(markStart+c.mark)) }}
-		down = &loopWriter{dst: down, rename: c.relay.marks.unmark}
-	}
+	defer context.AfterFunc(upstream.Context(), func() { _ = c.local.SetDeadline(time.Now().Add(switchover.Linger)) })()
 
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() {
-		copyAll(down, upstream)
+		copyAll(c.local, upstream)
 		c.closeWrite()
 		copyAll(io.Discard, upstream) // its PONGs still have to be read
 	})
-	if _, err := up.Write(unread); err == nil {
-		copyAll(up, c.local)
+	if _, err := upstream.Write(unread); err == nil {
+		copyAll(upstream, c.local)
 	}
 	c.relay.marks.end(c.mark)
-	_ = c.local.SetWriteDeadline(time.Now().Add(dial.Linger))
-	upstream.CloseAfter(c.relay.serving) // however slow the link
+	_ = c.local.SetWriteDeadline(time.Now().Add(switchover.Linger))
+	upstream.Shutdown(c.relay.serving) // however slow the link
 }
 
-// leave makes a planned move. The local side is told that no more is coming,
-// and what it sends until it has noticed still goes to the old server.
-func (c *conn) leave(from, _ *dial.Stream) error {
-	c.relay.expectBack(c)
+// sendAway moves a local side that has to reconnect. It is told that no more is
+// coming, and what it sends until it has noticed still goes to the old server.
+func (c *conn) sendAway(d *engine.Departure) {
+	stream := c.session.Stream()
+	c.relay.expectBack(c, d)
 	c.closeWrite()
-	if backoff.Sleep(from.Context(), c.relay.cfg.HandshakeTimeout) {
-		_ = from.Close()
+	if stream != nil && backoff.Sleep(stream.Context(), c.relay.cfg.HandshakeTimeout) {
+		_ = stream.Close()
 	}
-	return nil
 }
 
 // closeWrite tells the local side that no more is coming.

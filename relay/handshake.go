@@ -16,6 +16,7 @@ import (
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/internal/switchover"
 )
 
 // maxConnect is the length of the longest CONNECT line from a local side.
@@ -53,7 +54,7 @@ func newHandshake(c *conn) *handshake {
 
 // run returns a logged-in upstream. A [proto.ServerError] in its error is for the
 // local side to see.
-func (h *handshake) run() (*dial.Stream, error) {
+func (h *handshake) run() (*switchover.Conn, error) {
 	ctx, cancel := context.WithTimeout(h.relay.accepting, h.relay.cfg.HandshakeTimeout)
 	defer cancel()
 	h.ctx, h.cancel = context.WithCancelCause(ctx)
@@ -66,7 +67,10 @@ func (h *handshake) run() (*dial.Stream, error) {
 			h.cancel(err)
 		}
 	})
-	h.session.Serve(engine.Client{Login: h.login, Foreign: h.foreign, Rewrite: h.view.rewrite, Leave: h.leave, Fleeting: true})
+	h.session.Serve(engine.Client{
+		Login: h.login, Foreign: h.foreign, Stream: h.streamOptions,
+		MustReconnect: func() bool { return h.hello.bound }, SendAway: h.sendAway,
+	})
 	upstream, err := h.search()
 	if err != nil {
 		_ = h.local.SetDeadline(time.Now())
@@ -85,9 +89,28 @@ func (h *handshake) run() (*dial.Stream, error) {
 	return upstream, nil
 }
 
+// streamOptions describes the local side, whose CONNECT has come by now.
+func (h *handshake) streamOptions(l *dial.Link) switchover.Options {
+	info, _ := l.Info()
+	h.view.start(info, h.hello)
+	if !h.relay.cfg.Leaf {
+		return switchover.Options{NoEcho: h.hello.noEcho, ToClient: h.view.toClient}
+	}
+	mark := func(subject []byte) []byte { return slices.Concat(subject, []byte(markStart+h.mark)) }
+	return switchover.Options{
+		ToServer: func(f *proto.Frame) []byte { return renameLoopSubject(f.Bytes, mark) },
+		ToClient: func(f *proto.Frame) []byte {
+			if f.Op == proto.InfoOp {
+				return h.view.toClient(f)
+			}
+			return renameLoopSubject(f.Bytes, h.relay.marks.unmark)
+		},
+	}
+}
+
 // search waits for a server to come up, but gives the local side a refusal as
 // soon as every server has refused. One alone must not end the client for good.
-func (h *handshake) search() (*dial.Stream, error) {
+func (h *handshake) search() (*switchover.Conn, error) {
 	for {
 		upstream, err := h.session.Connect(h.ctx, engine.Limits{Rounds: 1})
 		if err == nil {
@@ -143,7 +166,7 @@ func (h *handshake) readConnect() error {
 
 // login is the last step of each racing attempt.
 func (h *handshake) login(ctx context.Context, l *dial.Link) *failover.AttemptError {
-	if h.session.Connected() && h.hello.bound {
+	if h.session.Stream() != nil && h.hello.bound {
 		return nil // looking ahead to a move, in which a greeting is all that can be had
 	}
 	h.show.Do(func() {

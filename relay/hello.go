@@ -36,7 +36,7 @@ type hello struct {
 	borrows bool              // it showed the token
 	bound   bool              // it holds only for the INFO that the local side saw
 
-	verbose, takesInfo bool
+	verbose, takesInfo, noEcho bool
 }
 
 func parseHello(line []byte, cfg *Config) (hello, error) {
@@ -45,6 +45,7 @@ func parseHello(line []byte, cfg *Config) (hello, error) {
 		known struct {
 			proto.Credentials
 			Verbose  *bool `json:"verbose"`
+			Echo     *bool `json:"echo"`
 			Protocol int   `json:"protocol"`
 		}
 	)
@@ -54,6 +55,7 @@ func parseHello(line []byte, cfg *Config) (hello, error) {
 	}
 	h.options.drop("jwt", "nkey", "sig", "user", "pass", "auth_token", "proxy_sig", "tls_required", "compress_mode")
 	h.verbose, h.takesInfo = known.Verbose == nil || *known.Verbose, known.Protocol >= 1
+	h.noEcho = known.Echo != nil && !*known.Echo
 
 	switch shown := known.Credentials; {
 	case cfg.Token != "" && (same(shown.Token, cfg.Token) || same(shown.Password, cfg.Token) || same(shown.User, cfg.Token)):

@@ -3,13 +3,9 @@ package relay
 import (
 	"bytes"
 	"crypto/rand"
-	"io"
-	"math"
 	"slices"
 	"strconv"
 	"sync"
-
-	"github.com/natscout/natscout/internal/proto"
 )
 
 // A leaf node finds loops by subscribing to a subject of its own under
@@ -22,8 +18,6 @@ import (
 const (
 	loopPrefix = "$LDS."
 	markStart  = "~"
-	// maxLine is the longest protocol line that is held back until it is whole.
-	maxLine = 64 << 10
 )
 
 // loopMarks holds the marks of one relay's leaf links.
@@ -65,51 +59,15 @@ func (m *loopMarks) unmark(subject []byte) []byte {
 	return parts[0]
 }
 
-// loopWriter passes on one direction of a leaf link, and renames the subjects
-// that serve to find loops.
-type loopWriter struct {
-	dst    io.Writer
-	rename func(subject []byte) []byte
-
-	scanner proto.Scanner
-	held    []byte // the start of a line
-}
-
-func (w *loopWriter) Write(p []byte) (int, error) {
-	size := len(p)
-	if len(w.held) > 0 {
-		p, w.held = append(w.held, p...), nil
+// renameLoopSubject returns a line with another subject if it starts or ends a
+// subscription that serves to find loops. For any other it returns nil.
+func renameLoopSubject(line []byte, rename func(subject []byte) []byte) []byte {
+	subject := loopSubject(line)
+	if subject == nil {
+		return nil
 	}
-	var out []byte // p[:copied], as renamed
-	copied, at := 0, 0
-	for {
-		n, line := w.scanner.Next(p[at:], math.MaxInt)
-		if at += n; line == nil {
-			break
-		}
-		if subject := loopSubject(line); subject != nil {
-			start := at + len("LS+ ")
-			out = append(append(out, p[copied:start]...), w.rename(subject)...)
-			copied = start + len(subject)
-		}
-		at += len(line)
-	}
-	if len(p)-at > maxLine {
-		at = len(p)
-	}
-	w.held = bytes.Clone(p[at:])
-	if out == nil {
-		out = p[:at]
-	} else {
-		out = append(out, p[copied:at]...)
-	}
-	if len(out) == 0 {
-		return size, nil
-	}
-	if _, err := w.dst.Write(out); err != nil {
-		return 0, err
-	}
-	return size, nil
+	const start = len("LS+ ")
+	return slices.Concat(line[:start], rename(subject), line[start+len(subject):])
 }
 
 // loopSubject returns the subject of a line that starts or ends a subscription

@@ -73,11 +73,9 @@ func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
 	testbed.Eventually(t, func() bool { return served(old) == 0 && served(next) == 1 })
 	assert.True(t, old.Running(), "it was left, not lost")
 
-	// A client comes back as a stranger, and a leaf node as itself.
-	back := map[bool]selector.Reason{false: selector.ReasonFirstConnect, true: reason}[leaf]
 	assert.Equal(t, "connected to "+address(old)+": first_connect", testbed.Receive(t, story))
+	assert.Equal(t, fmt.Sprint("connected to ", address(next), ": ", reason), testbed.Receive(t, story))
 	assert.Equal(t, fmt.Sprint("moved to ", address(next), ": ", reason), testbed.Receive(t, story))
-	assert.Equal(t, fmt.Sprint("connected to ", address(next), ": ", back), testbed.Receive(t, story))
 }
 
 func startEagerLeaf(t *testing.T, remote *url.URL) {

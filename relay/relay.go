@@ -89,10 +89,10 @@ func (r *Relay) Snapshot() failover.Snapshot {
 	r.mu.Lock()
 	session := r.latest
 	for c := range r.conns {
-		if session == nil || session.Connected() {
+		if session == nil || session.Stream() != nil {
 			break
 		}
-		if c.session.Connected() {
+		if c.session.Stream() != nil {
 			session = c.session
 		}
 	}
@@ -177,7 +177,7 @@ func (r *Relay) connected(c *conn) {
 func (r *Relay) release(c *conn) {
 	r.mu.Lock()
 	delete(r.conns, c)
-	if r.cfg.Leaf && !c.hasHeir {
+	if r.cfg.Leaf && !c.sentAway {
 		r.spare = c.session
 	}
 	r.mu.Unlock()
@@ -186,10 +186,11 @@ func (r *Relay) release(c *conn) {
 
 // expectBack prepares for a leaf node that is being sent away. It can be back
 // before its old connection has drained.
-func (r *Relay) expectBack(c *conn) {
+func (r *Relay) expectBack(c *conn, d *engine.Departure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if _, open := r.conns[c]; open && r.cfg.Leaf {
-		r.spare, c.hasHeir = c.session.Heir(), true
+		r.spare, c.sentAway = r.engine.Session(engine.Client{}), true
+		r.spare.Finish(d)
 	}
 }

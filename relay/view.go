@@ -9,46 +9,54 @@ import (
 )
 
 // view is the upstream server as the local side is allowed to see it: at the
-// relay's address, with no peers, no TLS and no compression. A client or leaf
-// that learned of any of those would go around the relay, or garble the link.
+// relay's address, with no peers, no TLS, no compression and no lame duck mode. A
+// client or leaf that learned of any of those would go around the relay, garble
+// the link, or leave a relay that is about to move it.
 type view struct {
-	cfg     *Config
-	addr    net.Addr
-	pending []byte // an INFO that waits for the first PONG
+	cfg  *Config
+	addr net.Addr
+
+	takesInfo bool   // the local side understands an INFO after the first
+	pending   []byte // an INFO that waits for the first PONG
 }
 
-// greeting returns the first INFO. It may have come in the clear, so it is not
-// believed about lame duck mode.
+// greeting returns the first INFO.
 func (v *view) greeting(info proto.Info) []byte {
 	o := v.info(info.JSON)
-	o.drop("ldm", "connect_info")
+	o.drop("connect_info")
 	return o.line("INFO")
 }
 
-// welcome returns what the local side expects in answer to its CONNECT. A client
-// also needs the INFO of the server that has won, but only after its PONG.
+// start takes the INFO of the server that has won. A client needs it too, but only
+// after its PONG.
+func (v *view) start(info proto.Info, h hello) {
+	v.takesInfo = h.takesInfo || v.cfg.Leaf
+	if h.takesInfo && !v.cfg.Leaf {
+		v.pending = v.info(info.JSON).line("INFO")
+	}
+}
+
+// welcome returns what the local side expects in answer to its CONNECT.
 func (v *view) welcome(info proto.Info, h hello) []byte {
-	line := v.info(info.JSON).line("INFO")
-	if v.cfg.Leaf {
-		return line
-	}
-	if h.takesInfo {
-		v.pending = line
-	}
-	if h.verbose {
+	switch {
+	case v.cfg.Leaf:
+		return v.info(info.JSON).line("INFO")
+	case h.verbose:
 		return []byte("+OK\r\n")
 	}
 	return nil
 }
 
-// rewrite implements dial.Hooks.Rewrite.
-func (v *view) rewrite(op proto.Op, arg []byte) (instead []byte) {
+// toClient implements switchover.Options.ToClient.
+func (v *view) toClient(f *proto.Frame) (instead []byte) {
 	switch {
-	case op == proto.InfoOp && v.pending != nil:
-		v.pending, instead = v.info(arg).line("INFO"), []byte{}
-	case op == proto.InfoOp:
-		instead = v.info(arg).line("INFO")
-	case op == proto.Pong && v.pending != nil:
+	case f.Op == proto.InfoOp && !v.takesInfo:
+		instead = []byte{}
+	case f.Op == proto.InfoOp && v.pending != nil:
+		v.pending, instead = v.info(f.Args).line("INFO"), []byte{}
+	case f.Op == proto.InfoOp:
+		instead = v.info(f.Args).line("INFO")
+	case f.Op == proto.Pong && v.pending != nil:
 		v.pending, instead = nil, append([]byte(proto.PongLine), v.pending...)
 	}
 	return instead
@@ -60,7 +68,7 @@ func (v *view) info(arg []byte) object {
 		o = object{}
 	}
 	o.drop("host", "port", "ip", "connect_urls", "ws_connect_urls", "leafnode_urls", "gateway_urls", "gateway_url",
-		"tls_required", "tls_verify", "tls_available", "compression")
+		"tls_required", "tls_verify", "tls_available", "compression", "ldm")
 	host, port, _ := net.SplitHostPort(v.addr.String())
 	o["host"], o["port"] = json.RawMessage(strconv.Quote(host)), json.RawMessage(port)
 	if v.cfg.Leaf {

@@ -20,6 +20,9 @@
 //
 // The clients use TCP, TLS and WebSocket, with and without seamless moves and
 // rebalancing. Three find one server in the registries and the rest by gossip.
+// Two also run a JetStream application with short heartbeats and timeouts: ordered
+// and durable consumers, a KV watcher, object reads, a service and publishers. It
+// replaces an ordered consumer or a watcher that falls silent, but never a durable.
 //
 // The test checks that:
 //   - while a fault lasts, and after it, every client sends and receives again
@@ -27,9 +30,22 @@
 //   - within the same bound, every client learns what the registries list, and
 //     keeps all of it as a last resort when they empty;
 //   - every JetStream message that was acknowledged is in the stream;
+//   - after the last fault, every part of the JetStream applications works within
+//     -bound, and each reader has every message that was acknowledged;
 //   - no core message arrives damaged, or twice, unless a frozen route has kept a
 //     copy on a node to which its subscriber then returns;
 //   - no server sees another's password, and no impostor sees any;
 //   - goroutines, sockets and heap return to where they began, both while the
 //     clients are still open and once they are closed.
+//
+// In one step nothing is broken, and further clients call Move under traffic,
+// with and without Seamless. There the test checks that:
+//   - nats.go counts no reconnect;
+//   - a service whose user has only allow_responses has no reply refused;
+//   - a queue worker that drains its subscription in mid-move loses no job;
+//   - a message that is too large for the new server takes no small one with it
+//     (on two servers of their own, as the others share one max_payload);
+//   - Move returns by its deadline and says truly whether it moved, and a Move
+//     after a cancelled one works;
+//   - no message with a Nats-Trace-Dest header arrives twice.
 package soak

@@ -16,9 +16,10 @@ import (
 // fault strikes one server, or all, checks the fleet meanwhile, and mends it.
 type fault struct {
 	name string
-	// relists says that it writes to the registries, so they must be working.
-	relists bool
-	apply   func(w *world, n *node)
+	// noOutage says that the registries must be working: it writes to them, or it
+	// checks what holds only while nothing is broken.
+	noOutage bool
+	apply    func(w *world, n *node)
 }
 
 var serverFaults = []fault{
@@ -47,8 +48,8 @@ var serverFaults = []fault{
 		}
 		w.requireService()
 	}},
-	{name: "drain", relists: true, apply: func(w *world, n *node) { drain(w, n)() }},
-	{name: "drain while the routes are frozen", relists: true, apply: func(w *world, n *node) {
+	{name: "drain", noOutage: true, apply: func(w *world, n *node) { drain(w, n)() }},
+	{name: "drain while the routes are frozen", noOutage: true, apply: func(w *world, n *node) {
 		defer w.fleet.followTrails()()
 		w.servers.routes.each((*testbed.Proxy).Freeze)
 		end := drain(w, n)
@@ -56,17 +57,18 @@ var serverFaults = []fault{
 		w.requireService()
 		end()
 	}},
-	{name: "replace", relists: true, apply: func(w *world, n *node) {
+	{name: "replace", noOutage: true, apply: func(w *world, n *node) {
 		n.kill()
 		w.servers.readdress(n)
 		w.requireService()
 		w.servers.restart(n)
 		w.list()
 	}},
-	{name: "replace every address", relists: true, apply: func(w *world, _ *node) {
+	{name: "replace every address", noOutage: true, apply: func(w *world, _ *node) {
 		w.servers.readdress(w.servers.nodes...)
 		w.list()
 	}},
+	{name: "requested moves", noOutage: true, apply: checkMoves},
 }
 
 // drain marks n as draining, and waits until all who are told so have left it.
@@ -183,7 +185,7 @@ func schedule(seed uint64, count int) []step {
 		round, left := make([]step, len(serverFaults)), rng.Perm(len(outages))
 		for i, k := range rng.Perm(len(serverFaults)) {
 			round[i] = step{fault: serverFaults[k], node: rng.IntN(clusterSize)}
-			if !serverFaults[k].relists && len(left) > 0 {
+			if !serverFaults[k].noOutage && len(left) > 0 {
 				round[i].outage, left = &outages[left[0]], left[1:]
 			}
 		}

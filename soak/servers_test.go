@@ -96,6 +96,9 @@ func startServers(t *testing.T, found *findings) *servers {
 	return s
 }
 
+// replyOnlyUser may publish nothing but replies, as with allow_responses alone.
+const replyOnlyUser = "reply-only"
+
 // gate admits a server's own password, and reports any other login.
 type gate struct {
 	name, password string
@@ -106,6 +109,12 @@ func (g gate) Check(c server.ClientAuthentication) bool {
 	login := c.GetOpts()
 	if login.Password != g.password {
 		g.found.add("%s was sent the login of %q", g.name, login.Username)
+	}
+	if login.Username == replyOnlyUser {
+		c.RegisterUser(&server.User{Username: replyOnlyUser, Permissions: &server.Permissions{
+			Publish:  &server.SubjectPermission{Allow: []string{}},
+			Response: &server.ResponsePermission{MaxMsgs: 1, Expires: time.Minute},
+		}})
 	}
 	return login.Password == g.password
 }

@@ -70,6 +70,8 @@ func (w *world) run(steps []step) {
 	w.requireLists()
 	// Every connection has its buffers by now, so what follows is growth.
 	before := measure(w.servers.open())
+	// These end before the next measure, so their goroutines are no part of this one.
+	apps := startApps(w.t, w.fleet)
 
 	count := 0
 	for i, s := range steps {
@@ -83,6 +85,7 @@ func (w *world) run(steps []step) {
 	}
 
 	w.step = "end"
+	apps.finish(w)
 	w.fleet.stopTraffic()
 	acked := w.fleet.requireStored()
 	// A client may be in the middle of a move, or of a watch's restart.

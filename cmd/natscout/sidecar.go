@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -16,6 +14,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/internal/switchover"
 )
 
 const (
@@ -41,7 +40,7 @@ type sidecar struct {
 	reader   sync.WaitGroup
 
 	mu      sync.Mutex
-	stream  *dial.Stream // the latest; nil until a login has worked
+	stream  *switchover.Conn // the latest; nil until a login has worked
 	dialed  time.Time
 	verdict error // of the last attempt, which stands until the next
 	warned  bool
@@ -120,32 +119,14 @@ func (s *sidecar) stillRuns(ctx context.Context) bool {
 
 // hold keeps l open until the server closes it or falls silent.
 func (s *sidecar) hold(l *dial.Link) {
-	onInfo := func(info proto.Info) {
-		if info.LameDuckMode {
-			s.lameDuck.Store(true) // for good: later INFOs do not repeat it
+	onInfo := func() {
+		if info, authenticated := l.Info(); authenticated && info.LameDuckMode {
+			s.lameDuck.Store(true)
 		}
 	}
-	if info, authenticated := l.Info(); authenticated {
-		onInfo(info)
-	}
-	stream := l.Stream(s.patience, dial.Hooks{Info: onInfo, End: func(error) {}})
-	s.stream, s.warned = stream, false
-	s.reader.Go(func() { stream.Abort(answerPings(stream)) })
-}
-
-// answerPings reads from a connection without subscriptions, until it fails.
-func answerPings(conn io.ReadWriter) error {
-	for lines := bufio.NewReader(conn); ; {
-		line, err := lines.ReadBytes('\n')
-		if err != nil {
-			return err
-		}
-		if op, _ := proto.Parse(line); op == proto.Ping {
-			if _, err := io.WriteString(conn, proto.PongLine); err != nil {
-				return err
-			}
-		}
-	}
+	onInfo()
+	s.stream, s.warned = switchover.New(l, switchover.Options{DeadAfter: s.patience, OnInfo: onInfo}, nil), false
+	s.reader.Go(s.stream.Idle)
 }
 
 // close ends the connection. The context of every check must have ended.

@@ -97,7 +97,7 @@ func (r *route) resolve(ctx context.Context) ([]string, error) {
 // kernel of a frozen server still accepts those.
 func (r *route) race(ctx context.Context, endpoints []string) (*Link, *failover.AttemptError) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(ErrOutrun)
+	defer cancel(ErrLostRace)
 	type result struct {
 		link *Link
 		err  *failover.AttemptError

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/nats-io/nats.go"
 
@@ -42,13 +41,13 @@ func (l *Link) greet(ctx context.Context) *failover.AttemptError {
 
 func (l *Link) readGreeting(context.Context) error {
 	// Judge the peer by its first bytes: it may never send a line end.
-	for len(l.unread) < len("INFO") {
+	for len(l.frames.Buffered()) < len("INFO") {
 		if err := l.fill(); err != nil {
 			return err
 		}
 	}
-	if op, _ := proto.Parse(l.unread); op != proto.InfoOp && op != proto.Err {
-		first, _, _ := bytes.Cut(l.unread, []byte("\r\n"))
+	if op, _ := proto.Parse(l.frames.Buffered()); op != proto.InfoOp && op != proto.Err {
+		first, _, _ := bytes.Cut(l.frames.Buffered(), []byte("\r\n"))
 		return fmt.Errorf(`%w: the peer sent "%s"`, nats.ErrNoInfoReceived, text.Excerpt(string(first)))
 	}
 	op, arg, err := l.readLine()
@@ -64,27 +63,22 @@ func (l *Link) readGreeting(context.Context) error {
 
 // readLine reads one line of the handshake.
 func (l *Link) readLine() (proto.Op, []byte, error) {
-	for searched := 0; ; {
-		if i := bytes.IndexByte(l.unread[searched:], '\n'); i >= 0 {
-			op, arg := proto.Parse(l.unread[:searched+i])
-			l.unread = l.unread[searched+i+1:]
-			return op, arg, nil
-		}
-		if searched = len(l.unread); searched > proto.MaxLine {
-			return 0, nil, proto.ErrLongLine
+	for !l.frames.Next(0) {
+		if err := l.frames.Err(); err != nil {
+			return 0, nil, err
 		}
 		if err := l.fill(); err != nil {
 			return 0, nil, err
 		}
 	}
+	return l.frames.Op, l.frames.Args, nil
 }
 
 func (l *Link) fill() error {
-	l.unread = slices.Grow(l.unread, 1024)
-	n, err := l.conn.Read(l.unread[len(l.unread):cap(l.unread)])
-	l.unread = l.unread[:len(l.unread)+n]
+	before := len(l.frames.Buffered())
+	_, err := l.frames.Fill(l.conn, nil)
 	switch {
-	case n > 0:
+	case len(l.frames.Buffered()) > before:
 		return nil
 	case errors.Is(err, io.EOF):
 		return fmt.Errorf("the peer hung up: %w", err)

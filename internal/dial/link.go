@@ -1,8 +1,5 @@
-// Package dial makes one connection to one server and keeps watch on it.
-//
-// [Dialer.Dial] gets as far as the server's greeting, [Link.Login] logs in,
-// and [Link.Stream] turns the result into a net.Conn that reports INFO
-// messages and notices when the server stops answering.
+// Package dial makes one attempt on one server: [Dialer.Dial] gets as far as the
+// server's greeting, and [Link.Login] logs in.
 package dial
 
 import (
@@ -13,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -54,18 +52,60 @@ type Link struct {
 	tlsConn  *tls.Conn
 	ws       *websocket.Conn
 	direct   atomic.Bool // the server has announced the address that was used
-	unread   []byte      // read from conn, not yet consumed
 
-	info          proto.Info
-	authenticated bool          // info did not come in the clear ahead of TLS
+	frames proto.Reader // of the handshake
+	unread []byte       // what came behind the handshake's last frame
+
 	greetRTT, rtt time.Duration // of the first step, and of the login
 	secrets       []string
+
+	mu            sync.Mutex // guards the fields below once the link is logged in
+	info          proto.Info
+	authenticated bool // info did not come in the clear ahead of TLS
 }
 
-// Info returns the server's latest INFO of the handshake. It is authenticated
+// Info returns what the server has last said of itself. It is authenticated
 // unless it came in the clear on a link that then started TLS; if so, neither
 // its server list nor its lame duck flag is to be believed.
-func (l *Link) Info() (info proto.Info, authenticated bool) { return l.info, l.authenticated }
+func (l *Link) Info() (info proto.Info, authenticated bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.info, l.authenticated
+}
+
+// Read reads what the server sends after the login.
+func (l *Link) Read(p []byte) (int, error) {
+	if len(l.unread) == 0 {
+		return l.conn.Read(p)
+	}
+	n := copy(p, l.unread)
+	l.unread = l.unread[n:]
+	return n, nil
+}
+
+// Write sends p to the server.
+func (l *Link) Write(p []byte) (int, error) { return l.conn.Write(p) }
+
+// LocalAddr returns the address of the link's own end.
+func (l *Link) LocalAddr() net.Addr { return l.conn.LocalAddr() }
+
+// RemoteAddr returns the address of the link's far end.
+func (l *Link) RemoteAddr() net.Addr { return l.conn.RemoteAddr() }
+
+// ParseError reads the argument of an -ERR, and hides the link's credentials in
+// case the server echoes them.
+func (l *Link) ParseError(arg []byte) proto.ServerError { return proto.ParseError(arg, l.secrets...) }
+
+// GreetsAgain reports whether the link's server greets a second connection.
+func (l *Link) GreetsAgain(ctx context.Context) bool {
+	second, err := l.open(ctx, l.endpoint)
+	if err != nil {
+		return false
+	}
+	_ = second.Close()
+	info, _ := l.Info()
+	return second.info.ID == info.ID // Behind a load balancer, another may answer.
+}
 
 // RTT estimates the round trip by the login's or, before that, by the first
 // step of the handshake, which takes one whether it is TLS, upgrade or INFO.
@@ -85,26 +125,17 @@ func (l *Link) TLS() (tls.ConnectionState, bool) {
 // Close ends the link, with a WebSocket or TLS goodbye if that can be sent at once.
 func (l *Link) Close() error {
 	if l.conn != l.socket {
-		defer time.AfterFunc(100*time.Millisecond, l.abort).Stop()
+		defer time.AfterFunc(100*time.Millisecond, l.Abort).Stop()
 	}
+	defer l.Abort()
 	return l.conn.Close()
 }
 
-// CloseWrite tells the server that nothing more will be sent, with a WebSocket
-// close frame, a TLS close_notify or a TCP half-close. Reading goes on until the
-// server ends its side. If a custom dialer's connection has no way to say so,
-// the error is [errors.ErrUnsupported].
-func (l *Link) CloseWrite() error {
-	if conn, ok := l.conn.(interface{ CloseWrite() error }); ok {
-		return conn.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
+// Abort ends the link at once.
+func (l *Link) Abort() { _ = l.socket.Close() }
 
-func (l *Link) abort() { _ = l.socket.Close() }
-
-// ErrOutrun is the cause with which to cancel an attempt that lost a race.
-var ErrOutrun = fmt.Errorf("%w: another was faster", failover.ErrAbandoned)
+// ErrLostRace is the cause with which to cancel an attempt that lost a race.
+var ErrLostRace = fmt.Errorf("%w: another was faster", failover.ErrAbandoned)
 
 // tlsCourtesy is how long the loser of a race may go on with a TLS handshake.
 // A server logs an error for each client that hangs up in the middle of one.
@@ -117,11 +148,11 @@ func (l *Link) step(ctx context.Context, stage failover.Stage, f func(context.Co
 	defer cancel()
 	work, endWork := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		if stage == failover.StageTLS && errors.Is(context.Cause(ctx), ErrOutrun) {
+		if stage == failover.StageTLS && errors.Is(context.Cause(ctx), ErrLostRace) {
 			backoff.Sleep(work, tlsCourtesy)
 		}
 		endWork()
-		l.abort()
+		l.Abort()
 	})
 
 	start := time.Now()
@@ -134,7 +165,7 @@ func (l *Link) step(ctx context.Context, stage failover.Stage, f func(context.Co
 	if err == nil {
 		return nil
 	}
-	l.abort()
+	l.Abort()
 	if isTLSAlert(err) && stage != failover.StageProxy {
 		// Under TLS 1.3, a refused client certificate shows on the next read.
 		stage, err = failover.StageTLS, tlsError(err)

@@ -1,6 +1,7 @@
 package dial
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -83,6 +84,7 @@ func (l *Link) logIn(hello Hello, creds proto.Credentials) error {
 		return err // even after sendErr: a server says why before it hangs up
 	}
 	l.rtt = time.Since(start)
+	l.unread, l.frames = bytes.Clone(l.frames.Buffered()), proto.Reader{}
 	return sendErr
 }
 
@@ -98,9 +100,9 @@ func (l *Link) awaitAcceptance(pongs int) error {
 		case proto.Ping:
 			_, err = io.WriteString(l.conn, proto.PongLine)
 		case proto.InfoOp:
-			err = l.updateInfo(arg)
+			err = l.UpdateInfo(arg)
 		case proto.Err:
-			err = proto.ParseError(arg, l.secrets...)
+			err = l.ParseError(arg)
 		case proto.OK:
 		default:
 			// Not quoted: a peer that echoes would put our login in the error.
@@ -113,13 +115,17 @@ func (l *Link) awaitAcceptance(pongs int) error {
 	return nil
 }
 
-func (l *Link) updateInfo(arg []byte) error {
+// UpdateInfo takes the argument of an INFO that follows the greeting. A server
+// does not repeat its peers or its lame duck mode in each, so those are kept.
+func (l *Link) UpdateInfo(arg []byte) error {
 	info, err := l.parseInfo(arg)
 	if err != nil {
 		return err
 	}
-	if len(info.ConnectURLs) == 0 && l.authenticated {
-		info.ConnectURLs = l.info.ConnectURLs
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.authenticated {
+		info.Inherit(l.info)
 	}
 	l.info, l.authenticated = info, true
 	return nil

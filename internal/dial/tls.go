@@ -46,9 +46,9 @@ func (l *Link) upgradeToTLS(ctx context.Context) error {
 		return nats.ErrSecureConnWanted
 	}
 	// Whatever else came in the clear must not pass for part of the session.
-	if op, arg := proto.Parse(l.unread); op == proto.Err {
+	if op, arg := proto.Parse(l.frames.Buffered()); op == proto.Err {
 		return proto.ParseError(arg)
-	} else if len(l.unread) > 0 {
+	} else if len(l.frames.Buffered()) > 0 {
 		return errors.New("the peer sent more than an INFO ahead of TLS")
 	}
 	return l.startTLS(ctx)

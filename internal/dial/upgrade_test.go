@@ -56,27 +56,3 @@ func TestBehindFrontDoor(t *testing.T) {
 		assert.False(t, l.BehindFrontDoor())
 	}
 }
-
-func TestCloseWriteLeavesReadingOpen(t *testing.T) {
-	ca := testbed.NewCA(t)
-	plain, secure := testbed.StartServer(t, testbed.WebSocket(t)), testbed.StartServer(t, testbed.TLS(ca.ServerConfig("127.0.0.1")))
-	for url, settings := range map[string]discovery.Settings{
-		plain.URL(): {}, plain.WebSocketURL(): {}, secure.URL(): {TLS: ca.ClientConfig()},
-	} {
-		l := dialURL(t, dial.Dialer{}, url, settings)
-		require.Nil(t, l.Login(t.Context(), proto.Client{}))
-		stream := l.Stream(2*testbed.Patience, dial.Hooks{Info: func(proto.Info) {}, End: func(error) {}})
-		_, err := io.WriteString(stream, "SUB a 1\r\nPUB a 4\r\nlast\r\n")
-		require.NoError(t, err)
-		require.NoError(t, l.CloseWrite())
-		got, err := io.ReadAll(stream)
-		require.NoError(t, err, url)
-		assert.Contains(t, string(got), "MSG a 1 4\r\nlast\r\n", url)
-	}
-
-	opaque := dial.Network{Custom: func(_ context.Context, hostPort string) (net.Conn, error) {
-		conn, err := net.Dial("tcp", hostPort)
-		return struct{ net.Conn }{conn}, err
-	}}
-	require.ErrorIs(t, dialURL(t, dial.Dialer{Network: opaque}, plain.URL(), discovery.Settings{}).CloseWrite(), errors.ErrUnsupported)
-}

@@ -41,7 +41,7 @@ type pick struct {
 func (r *round) ask(ctx context.Context) <-chan pick {
 	s, sel := r.session, r.session.engine.cfg.Selector
 	a := selector.Attempt{Number: r.search.attempts + 1, Reason: r.search.reason, Seed: s.seed}
-	_, a.Current = s.Current()
+	a.Current = s.Server()
 	only := ""
 	if len(r.queue) > 0 { // a built-in selector needs no more than this
 		a.Candidates, r.queue, only = r.queue[:1:1], r.queue[1:], r.queue[0].Key()
@@ -115,7 +115,8 @@ func (r *round) enqueue(o lineup.Lineup) {
 			rest = append(rest, c)
 		}
 	}
-	if *tier = rest; o.Unknown {
+	*tier = rest
+	if o.Unknown {
 		r.unordered = true
 	} else if len(r.queue) == 0 {
 		r.decline()

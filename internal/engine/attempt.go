@@ -37,10 +37,10 @@ func (e *Engine) attempt(ctx context.Context, client Client, avoid string, serve
 	event := failover.Attempted{Number: number, Server: server.Clone(), Stage: failover.StageLogin, Duration: time.Since(start)}
 	switch {
 	case err == nil:
-		e.health.accepted(server.Key())
+		e.stats.accepted(server.Key())
 	case errors.Is(err, errSameServer), client.Foreign != nil && client.Foreign(err):
 	case ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)):
-		e.health.failed(server.Key(), err)
+		e.stats.failed(server.Key(), err)
 	case !errors.Is(err, failover.ErrAbandoned):
 		err.Err = fmt.Errorf("%w: %w", failover.ErrAbandoned, err.Err)
 	}

@@ -2,7 +2,7 @@
 // racing attempts, and escalates when they fail.
 //
 // An [Engine] holds what is known about the servers. A [Session] is one
-// logical connection, which outlives the streams that carry it.
+// client's connection, which outlives its streams as those outlive their links.
 package engine
 
 import (
@@ -46,15 +46,15 @@ type Engine struct {
 
 	dialer     dial.Dialer
 	catalog    *catalog.Catalog
-	health     health
+	stats      stats
 	events     *events
 	gossip     *mailbox[announcement]
 	discovered *mailbox[struct{}]
 	refreshing guard.Gate
-	probed     chan struct{} // closed once the first round trips are in; nil without probing
+	measured   chan struct{} // closed once the first round trips are in; nil without ProbeEvery
 
-	mu      sync.Mutex
-	tenures map[*tenure]struct{} // whose streams are open
+	mu     sync.Mutex
+	active map[*activeLink]struct{}
 }
 
 // Start checks cfg, starts to watch its backends, and returns when a first search
@@ -71,10 +71,10 @@ func Start(ctx context.Context, cfg failover.Config, opts Options) (*Engine, err
 		cfg:        cfg,
 		opts:       opts,
 		dialer:     dial.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: opts.Leaf, Network: opts.Network},
-		health:     health{cooldown: cfg.Cooldown, holdDown: cfg.HoldDown, records: map[string]record{}},
+		stats:      stats{cooldown: cfg.Cooldown, holdDown: cfg.HoldDown, records: map[string]record{}},
 		events:     newEvents(cfg),
 		refreshing: guard.NewGate(),
-		tenures:    map[*tenure]struct{}{},
+		active:     map[*activeLink]struct{}{},
 	}
 	e.gossip = newMailbox(e.applyGossip)
 	e.discovered = newMailbox(func(struct{}) { opts.Discovered() })
@@ -83,16 +83,16 @@ func Start(ctx context.Context, cfg failover.Config, opts Options) (*Engine, err
 		Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Patience: cfg.AskTimeout, Emit: e.catalogEvent,
 	})
 	if cfg.ProbeEvery > 0 {
-		e.probed = make(chan struct{})
-		go e.probe()
+		e.measured = make(chan struct{})
+		go e.measureAll()
 	}
 	if err := e.catalog.AwaitFirst(ctx); err != nil {
 		e.Close()
 		return nil, err
 	}
-	if e.probed != nil {
+	if e.measured != nil {
 		select {
-		case <-e.probed:
+		case <-e.measured:
 		case <-ctx.Done():
 		}
 	}
@@ -104,37 +104,40 @@ func Start(ctx context.Context, cfg failover.Config, opts Options) (*Engine, err
 func (e *Engine) Close() {
 	e.cancel()
 	var wg sync.WaitGroup
-	for _, t := range e.open() {
-		wg.Go(func() { _ = t.Close() })
+	for _, a := range e.activeLinks() {
+		wg.Go(func() {
+			_ = a.stream.Close()
+			a.end()
+		})
 	}
 	wg.Wait()
 	e.events.flush()
 }
 
-func (e *Engine) open() []*tenure {
+func (e *Engine) activeLinks() []*activeLink {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return slices.Collect(maps.Keys(e.tenures))
+	return slices.Collect(maps.Keys(e.active))
 }
 
 // catalogEvent passes an event on, and acts on news of the servers in use. One
-// that has left a registry is only probed: the registry may be the one at fault.
+// that has left a registry is only checked: the registry may be the one at fault.
 func (e *Engine) catalogEvent(event failover.Event) {
 	if change, ok := event.(failover.ListChanged); ok && change.Source != infogossip.Source {
-		news := make(map[string]func(*tenure))
+		news := make(map[string]func(*activeLink))
 		for _, s := range change.Removed {
-			news[s.Key()] = (*tenure).Probe
+			news[s.Key()] = func(a *activeLink) { a.stream.Check() }
 		}
 		for _, list := range [][]discovery.Server{change.Added, change.Changed} {
 			for _, s := range list {
 				if s.Draining {
-					news[s.Key()] = (*tenure).considerLeaving
+					news[s.Key()] = (*activeLink).checkMove
 				}
 			}
 		}
-		for _, t := range e.open() {
-			if act := news[t.key]; act != nil {
-				act(t)
+		for _, a := range e.activeLinks() {
+			if act := news[a.key]; act != nil {
+				act(a)
 			}
 		}
 	}
@@ -148,8 +151,8 @@ type announcement struct {
 	quiet bool // from the first login, so no news
 }
 
-// heard takes the gossip from an authenticated INFO.
-func (e *Engine) heard(l *dial.Link, info proto.Info, quiet bool) {
+// takeGossip takes the gossip from an authenticated INFO.
+func (e *Engine) takeGossip(l *dial.Link, info proto.Info, quiet bool) {
 	a := announcement{from: l.Server, urls: l.Gossip(info), quiet: quiet}
 	a.from.Settings.TLSName = l.Settings.TLSName // which may come from its profile
 	switch policy := e.cfg.Gossip; {
@@ -175,7 +178,7 @@ func (e *Engine) Servers() []catalog.Entry { return e.catalog.View().Entries }
 // Snapshot returns the candidates and the state of the backends.
 func (e *Engine) Snapshot() failover.Snapshot {
 	candidates := []selector.Candidate{} // in JSON a list, even if empty
-	tiers := e.health.tiers(e.catalog.View().Entries, func(catalog.Entry) bool { return true })
+	tiers := e.stats.tiers(e.catalog.View().Entries, func(catalog.Entry) bool { return true })
 	for tier := tiers.first(); tier != nil; tier = tiers.first() {
 		candidates, *tier = append(candidates, *tier...), nil
 	}

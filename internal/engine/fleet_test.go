@@ -55,7 +55,7 @@ func (f *fleet) join(clients int, cfg failover.Config) {
 	for range clients {
 		e, err := engine.Start(f.t.Context(), cfg, engine.Options{Network: dial.Network{NoLookup: true, Custom: f.dial}})
 		require.NoError(f.t, err)
-		s := e.Session(engine.Client{Leave: func(from, _ *dial.Stream) error { return from.Close() }})
+		s := e.Session(engine.Client{})
 		f.sessions = append(f.sessions, s)
 		if cfg.Rebalance > 0 {
 			s.SetSeed(uint64(len(f.sessions)))
@@ -140,8 +140,8 @@ func (f *fleet) pass(d time.Duration) {
 func (f *fleet) load() map[string]int {
 	load := map[string]int{}
 	for _, s := range f.sessions {
-		if stream, server := s.Current(); stream != nil {
-			load[hostOf(server)]++
+		if s.Stream() != nil {
+			load[hostOf(s.Server())]++
 		}
 	}
 	return load

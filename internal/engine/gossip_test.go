@@ -18,7 +18,6 @@ import (
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
@@ -70,30 +69,28 @@ func TestGossipFollowsJoinsAndLeaves(t *testing.T) {
 
 func TestGossipThatComesInMidMoveStands(t *testing.T) {
 	cluster := testbed.StartCluster(t, 2)
-	e, err := engine.Start(t.Context(), failover.Config{Backends: []discovery.Backend{static.New(cluster.URLs()...)}}, engine.Options{})
+	nodes := cluster.Servers()
+	old := testbed.StartProxy(t, nodes[0].URL())
+	e, err := engine.Start(t.Context(), failover.Config{
+		Backends: []discovery.Backend{static.New(old.URL(), nodes[1].URL())}, Selector: selector.Ordered(), MaxParallel: 1,
+	}, engine.Options{})
 	require.NoError(t, err)
 	defer e.Close()
-	next := make(chan *dial.Stream)
-	session := e.Session(engine.Client{Leave: func(from, to *dial.Stream) error {
-		next <- to
-		<-from.Context().Done()
-		return nil
-	}})
-	_, err = session.Connect(t.Context(), engine.Limits{})
-	require.NoError(t, err)
-	moved := make(chan error, 1)
-	go func() { moved <- session.Move(t.Context()) }()
-
-	to, third := testbed.Receive(t, next), cluster.Add()
-	knowsThird := func() bool {
-		return slices.ContainsFunc(e.Servers(), func(s catalog.Entry) bool { return s.URL == third.URL() })
-	}
-	testbed.Eventually(t, func() bool { return to.RoundTrip() == nil && knowsThird() })
+	session := e.Session(engine.Client{})
 	stream, err := session.Connect(t.Context(), engine.Limits{})
 	require.NoError(t, err)
-	require.Same(t, to, stream)
+	go stream.Idle()
+
+	old.Freeze()
+	subscriptions := nodes[1].NumSubscriptions()
+	moved := make(chan error, 1)
+	go func() { moved <- session.Move(t.Context()) }()
+	testbed.Eventually(t, func() bool { return nodes[1].NumSubscriptions() > subscriptions }, "the move has begun")
+	third := cluster.Add()
+	old.Thaw()
 	require.NoError(t, testbed.Receive(t, moved))
-	require.True(t, knowsThird(), "the INFO of the login is older")
+	require.True(t, slices.ContainsFunc(e.Servers(), func(s catalog.Entry) bool { return s.URL == third.URL() }),
+		"the INFO of the login is older")
 }
 
 func TestGossipModes(t *testing.T) {

@@ -14,81 +14,81 @@ import (
 	"github.com/natscout/natscout/selector"
 )
 
+// maxSwitches is how many servers one move tries that accept the login, and then
+// fail before the client is on them.
+const maxSwitches = 3
+
 var (
 	errSameServer = errors.New("it is the server in use, by another address")
 	errCannotMove = fmt.Errorf("the connection may not reconnect, so a move is an %w", errors.ErrUnsupported)
 )
 
+// Departure is the first half of a move whose client has to reconnect.
+type Departure struct {
+	moved failover.Moved
+	rest  *search
+}
+
 // Move leaves the current server for the selector's next pick, once that has
-// accepted the login. It returns when the new stream is the session's.
+// accepted the login. It returns nil if, and only if, the server has been left.
 func (s *Session) Move(ctx context.Context) error {
-	s.mu.Lock()
-	t := s.current
-	s.mu.Unlock()
+	a := s.activeLink()
 	switch {
-	case t == nil:
+	case a == nil:
 		return nats.ErrDisconnected
-	case !t.canMove():
+	case a.client.NoMove:
 		return errCannotMove
 	}
-	next, err := t.move(ctx, t.newSearch(selector.ReasonRequested), (*round).climb)
-	if err != nil {
-		return err
-	}
-	select {
-	case <-next.begun:
-		return nil
-	case <-next.Context().Done():
-		return context.Cause(next.Context())
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	return a.move(ctx, a.newSearch(selector.ReasonRequested), (*round).runAndEscalate)
+}
+
+// checkMove starts a move if the server is in lame duck mode or draining. It does
+// not block.
+func (a *activeLink) checkMove() {
+	if !a.session.engine.cfg.NoAutoMove && !a.client.NoMove {
+		a.mover.put(struct{}{})
 	}
 }
 
-func (t *tenure) canMove() bool { return t.client.Leave != nil || t.client.Splice != nil }
-
-// considerLeaving has the tenure look for a reason to move. It does not block.
-func (t *tenure) considerLeaving() {
-	if !t.session.engine.cfg.NoAutoMove && t.canMove() {
-		t.mover.put(struct{}{})
-	}
-}
-
-// leaveWhileDue tries to move for as long as there is a reason to. Every try,
-// and so every question to a registry, starts at a random moment of the move
-// window, since a whole fleet gets the same news at the same time.
-func (t *tenure) leaveWhileDue() {
-	e, ctx := t.session.engine, t.Context()
-	if !t.isCurrent() || t.due() == "" {
+// moveWhileDue tries to move for as long as there is a reason to. Every try, and
+// so every question to a registry, starts at a random moment of the move window,
+// since a whole fleet gets the same news at the same time.
+func (a *activeLink) moveWhileDue() {
+	e := a.session.engine
+	if a.sentAway.Load() || a.reasonToMove() == "" {
 		return
 	}
-	q, window := t.newSearch(""), e.cfg.MoveWindow
-	for backoff.Sleep(ctx, backoff.Within(window)) {
-		if q.reason = t.due(); q.reason == "" {
+	q, window := a.newSearch(""), e.cfg.MoveWindow
+	for backoff.Sleep(a.ctx, backoff.Within(window)) {
+		q.reason, q.since = a.reasonToMove(), time.Now() // The wait was no part of the search.
+		if q.reason == "" {
 			return
 		}
-		q.since = time.Now() // the wait was no part of the search
-		if _, err := t.move(ctx, q, (*round).climb); err == nil {
-			e.health.left(t.key, time.Since(t.born))
+		if err := a.move(context.Background(), q, (*round).runAndEscalate); err == nil {
+			e.stats.left(a.key, time.Since(a.since))
 			return
 		}
 		window = e.cfg.MoveWindow / 2
-		e.awaitChange(ctx, q.version, max(window, backoff.Delay(q.rounds, e.cfg.MinBackoff, e.cfg.MaxBackoff/2)), nil)
+		e.awaitChange(a.ctx, q.version, max(window, backoff.Delay(q.rounds, e.cfg.MinBackoff, e.cfg.MaxBackoff/2)), nil)
 	}
 }
 
-// newSearch starts a search for a server other than t's.
-func (t *tenure) newSearch(reason selector.Reason) *search {
-	info, _ := t.Link().Info()
-	return &search{client: t.client, reason: reason, from: t.key, leaving: t, avoid: info.ID, since: time.Now()}
+// newSearch starts a search for a server other than a's.
+func (a *activeLink) newSearch(reason selector.Reason) *search {
+	info, _ := a.link.Info()
+	return &search{client: a.client, reason: reason, from: a.key, avoid: info.ID, since: time.Now()}
 }
 
+// runRound is one way to run a round.
+type runRound func(*round, context.Context) *dial.Link
+
 // find runs one round of a planned search.
-func (t *tenure) find(ctx context.Context, q *search, run func(*round, context.Context) *dial.Link) (*tenure, error) {
+func (a *activeLink) find(ctx context.Context, q *search, run runRound) (*dial.Link, error) {
 	q.rounds++
-	r := t.session.newRound(q)
+	r := a.session.newRound(q)
 	if l := run(r, ctx); l != nil {
-		return t.session.open(l, q), nil
+		q.found = time.Now()
+		return l, nil
 	}
 	q.version = r.view.Version
 	failure := r.failure()
@@ -98,90 +98,75 @@ func (t *tenure) find(ctx context.Context, q *search, run func(*round, context.C
 	return nil, failure
 }
 
-// move finds a server and hands the client over to it.
-func (t *tenure) move(ctx context.Context, q *search, run func(*round, context.Context) *dial.Link) (next *tenure, err error) {
-	s, e := t.session, t.session.engine
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(t.Context(), cancel)()
+// move finds a server and puts the client on it.
+func (a *activeLink) move(ctx context.Context, q *search, run runRound) error {
+	s := a.session
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(a.ctx, func() { cancel(context.Cause(a.ctx)) })()
+
+	var err error
 	select {
 	case s.searching <- struct{}{}:
 		defer func() { <-s.searching }()
+		err = context.Cause(a.ctx)
 	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+		err = context.Cause(ctx)
 	}
-	if !t.isCurrent() {
-		return nil, nats.ErrDisconnected
-	}
-	defer func() {
-		if err != nil && t.Context().Err() == nil && (q.reason != selector.ReasonRebalance || q.attempts > 0) {
-			e.events.emit(failover.Stayed{Server: t.server.Clone(), Reason: q.reason, Err: err})
-		}
-	}()
-
-	if next, err = t.find(ctx, q, run); err != nil {
-		return nil, err
-	}
-	moved := failover.Moved{From: t.server.Clone(), Reason: q.reason}
-	if t.client.Splice != nil {
-		if moved.Fallback = t.splice(ctx, next, moved); moved.Fallback == nil {
-			return next, nil
-		}
-		// The splice has left subscriptions on that link, so it takes another.
-		if _ = next.Close(); t.client.Leave == nil {
-			return nil, fmt.Errorf("%w, and a seamless move failed: %w", errCannotMove, moved.Fallback)
-		}
-		if next, err = t.find(ctx, q, run); err != nil {
-			return nil, err
-		}
-	}
-	return next, t.leave(next, moved)
-}
-
-func (t *tenure) splice(ctx context.Context, next *tenure, moved failover.Moved) error {
-	if err := t.client.Splice(ctx, t.Stream, next.Stream); err != nil {
+	switch {
+	case a.stream.Link() != a.link:
+		return nil // Another move was ahead of this one.
+	case err != nil:
 		return err
 	}
-	moved.To, moved.Seamless = next.server.Clone(), true
-	next.events = append(next.events, moved)
-	if next.begin() == nil { // else the client is about to notice
-		t.planned.Store(true)
+
+	err = a.findAndSwitch(ctx, q, run)
+	if err != nil && a.stream.Err() == nil && (q.reason != selector.ReasonRebalance || q.attempts > 0) {
+		s.engine.events.emit(failover.Stayed{Server: a.server.Clone(), Reason: q.reason, Err: err})
 	}
-	_ = t.Close()
-	return nil
+	return err
 }
 
-func (t *tenure) leave(next *tenure, moved failover.Moved) error {
-	t.planned.Store(true)
-	moved.To = next.server.Clone()
-	if s := t.session; t.client.Fleeting {
-		_ = next.Close()
-		rest := t.newSearch(moved.Reason)
-		rest.after, rest.leaving = moved.Reason, nil
-		s.mu.Lock()
-		s.left = rest
-		s.mu.Unlock()
-		s.engine.events.emit(moved)
-		return t.client.Leave(t.Stream, nil)
-	}
-	if err := t.client.Leave(t.Stream, next.Stream); err != nil {
-		t.planned.Store(false)
-		_ = next.Close()
-		return err
-	}
-	next.events = append(next.events, moved)
+func (a *activeLink) findAndSwitch(ctx context.Context, q *search, run runRound) error {
+	s, e := a.session, a.session.engine
+	moved := failover.Moved{From: a.server.Clone(), Reason: q.reason}
+	var failures []error
+	for range maxSwitches {
+		next, err := a.find(ctx, q, run)
+		if err != nil && failures == nil {
+			return err
+		} else if err != nil {
+			return errors.Join(append(failures, err)...)
+		}
+		if a.client.mustReconnect() {
+			_ = next.Close()
+			a.sendAway(moved)
+			return nil
+		}
 
-	s := t.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.next = next
-	return nil
+		moved.Fallback, err = a.stream.Switch(ctx, next)
+		if err == nil {
+			moved.Seamless, moved.Duration = e.cfg.Seamless && moved.Fallback == nil, time.Since(q.found)
+			a.end()
+			s.activate(a.stream, next, q, &moved)
+			if a.client.OnMoved != nil {
+				a.client.OnMoved(moved)
+			}
+			return nil
+		}
+		if ctx.Err() != nil || a.stream.Err() != nil {
+			return err
+		}
+		e.stats.failed(next.Server.Key(), err)
+		failures = append(failures, err)
+	}
+	return errors.Join(failures...)
 }
 
-func (s *Session) takeNext() *tenure {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	next := s.next
-	s.next = nil
-	return next
+// sendAway makes a client reconnect, now that a server is ready for it.
+func (a *activeLink) sendAway(moved failover.Moved) {
+	a.sentAway.Store(true)
+	rest := a.newSearch(moved.Reason)
+	rest.after = moved.Reason
+	a.client.SendAway(&Departure{moved: moved, rest: rest})
 }

@@ -18,7 +18,8 @@ func (r *round) refresh() bool {
 		return false
 	}
 	seen := r.view.Revision
-	if r.view = r.session.engine.catalog.View(); r.view.Revision == seen {
+	r.view = r.session.engine.catalog.View()
+	if r.view.Revision == seen {
 		return false
 	}
 	for key, was := range r.spent {
@@ -58,9 +59,9 @@ func (r *round) sortOffers() {
 	q, entries := r.search, r.view.Entries
 	r.queue, r.paged, r.shown = nil, false, nil
 	if q.reason == selector.ReasonRebalance {
-		entries = q.leaving.rivals(r.view.List)
+		entries = peers(r.view.List, r.session.Server())
 	}
-	r.offers = r.session.engine.health.tiers(entries, func(e catalog.Entry) bool {
+	r.offers = r.session.engine.stats.tiers(entries, func(e catalog.Entry) bool {
 		if _, spent := r.spent[e.Key]; spent || q.from == "" || q.reason == selector.ReasonRebalance {
 			return !spent
 		}

@@ -53,7 +53,7 @@ func (s *Session) newRound(q *search) *round {
 		spent: map[string]catalog.Entry{}, tried: map[string]bool{}, retried: map[string]bool{},
 	}
 	r.view = s.engine.catalog.View()
-	s.engine.health.forget(r.view.List)
+	s.engine.stats.forget(r.view.List)
 	r.sortOffers()
 	return r
 }
@@ -63,7 +63,7 @@ func (s *Session) newRound(q *search) *round {
 func (r *round) run(ctx context.Context) *dial.Link {
 	cfg := &r.session.engine.cfg
 	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(dial.ErrOutrun)
+	defer cancel(dial.ErrLostRace)
 	outcomes, over := make(chan outcome), make(chan struct{})
 	defer close(over)
 	stagger := time.NewTimer(cfg.Stagger)
@@ -73,10 +73,12 @@ func (r *round) run(ctx context.Context) *dial.Link {
 	for state, width := picking, 1; ; {
 		changed := r.view.Changed
 		if picks == nil {
-			if r.refresh() && state == exhausted {
+			hasNews := r.refresh()
+			if hasNews && state == exhausted {
 				state = picking
 			}
-			if changed = r.view.Changed; state == picking && len(r.pending) < width && ctx.Err() == nil {
+			changed = r.view.Changed
+			if state == picking && len(r.pending) < width && ctx.Err() == nil {
 				picks = r.ask(ctx)
 			} else if len(r.pending) == 0 {
 				return nil
@@ -102,7 +104,8 @@ func (r *round) run(ctx context.Context) *dial.Link {
 				continue
 			}
 			var server discovery.Server
-			if server, state = r.consider(p); server.URL == "" {
+			server, state = r.consider(p)
+			if server.URL == "" {
 				continue
 			}
 			if len(r.pending) == 0 {
@@ -158,12 +161,14 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 	listed, ok := r.view.Find(picked.Key)
 	if !ok {
 		r.spent[picked.Key] = picked
-		if r.unlisted++; r.unlisted >= maxUnlisted {
+		r.unlisted++
+		if r.unlisted >= maxUnlisted {
 			return picked.Server, ended
 		}
 		return picked.Server, picking
 	}
-	if r.spent[listed.Key] = listed; p.only == "" {
+	r.spent[listed.Key] = listed
+	if p.only == "" {
 		r.withdraw(listed)
 	}
 	if p.server.Source == "" && picked.Profile == "" && reflect.ValueOf(picked.Settings).IsZero() {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"math/rand/v2"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/internal/switchover"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -25,22 +25,25 @@ type Client struct {
 	// says nothing about the server.
 	Foreign func(*failover.AttemptError) bool
 
-	// Fatal and Rewrite are the stream's [dial.Hooks].
-	Fatal   func(proto.ServerError) bool
-	Rewrite func(op proto.Op, arg []byte) []byte
+	// Stream, if set, describes the client to a new stream on a link. The session sets
+	// DeadAfter, NoOverlap, Leaf and OnInfo.
+	Stream func(*dial.Link) switchover.Options
 
-	// Leave, if set, makes an ordinary move: it ends the stream from in good
-	// order, so that the client connects again. It is then given to.
-	Leave func(from, to *dial.Stream) error
-	// Fleeting says that the client connects again as another session, so that
-	// to is of no use to it. Such a client cannot rebalance.
-	Fleeting bool
-	// Splice, if set, makes a seamless move: it puts the client on to without
-	// its noticing. After an error the client is still on from.
-	Splice func(ctx context.Context, from, to *dial.Stream) error
+	// NoMove keeps the client on its server for as long as that lasts.
+	NoMove bool
+	// OnMoved, if set, is called when the client's stream is on another server.
+	OnMoved func(failover.Moved)
+	// MustReconnect, if set, reports whether the client's stream cannot be put on
+	// another server. A move then calls SendAway, which ends the stream in good
+	// order and sees that the client's next session gets the Departure. Such a
+	// client does not rebalance.
+	MustReconnect func() bool
+	SendAway      func(*Departure)
 }
 
-// Session is one logical connection.
+func (c Client) mustReconnect() bool { return c.MustReconnect != nil && c.MustReconnect() }
+
+// Session is one client's connection.
 type Session struct {
 	engine    *Engine
 	seed      uint64
@@ -50,26 +53,26 @@ type Session struct {
 
 	outage *search // since the connection was last up, or nil; owned by Connect
 
-	mu      sync.Mutex
-	client  Client
-	current *tenure          // or nil
-	next    *tenure          // waits for Connect, after an ordinary move
-	server  discovery.Server // of the current tenure, or of the last
-	flaps   int              // of that server, when it was lost
-	left    *search          // finishes the move of a fleeting client that was sent away from it
+	mu        sync.Mutex
+	client    Client
+	active    *activeLink      // or nil
+	stream    *switchover.Conn // the latest
+	server    discovery.Server // the latest
+	flaps     int              // of that server, when it was lost
+	departure *Departure       // the move that the next link finishes, or nil
 }
 
 // search counts what has been tried to find one server.
 type search struct {
-	client  Client
-	reason  selector.Reason
-	after   selector.Reason // of the move that began the outage, if one did
-	leaving *tenure         // for a planned move
-	from    string          // the key of the server that is being left
-	avoid   string          // and its ID
-	failed  func(error)
+	client Client
+	reason selector.Reason
+	after  selector.Reason // of the move that began the outage, if one did
+	from   string          // the key of the server that is being left
+	avoid  string          // and its ID
+	failed func(error)
 
 	since    time.Time
+	found    time.Time // when a server accepted the login
 	attempts int
 	rounds   int
 	version  uint64 // of the lists that the last round saw
@@ -94,24 +97,37 @@ func (s *Session) Serve(client Client) {
 	s.client = client
 }
 
-// Heir returns a session that finishes a fleeting client's move, while this one
-// still carries the client's last messages to the old server.
-func (s *Session) Heir() *Session {
-	heir := s.engine.Session(Client{})
+// Finish tells the session that its client was sent away by another session, so
+// that its next link ends that move. Before Connect, it also keeps the first round
+// off the server that was left.
+func (s *Session) Finish(d *Departure) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	heir.server, heir.left, s.left = s.server, s.left, nil
-	return heir
+	s.departure, s.server = d, d.moved.From
 }
 
-// Current returns the stream in use, or nil, and its server or the last.
-func (s *Session) Current() (*dial.Stream, discovery.Server) {
+func (s *Session) activeLink() *activeLink {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.current == nil {
-		return nil, s.server.Clone()
+	if s.active == nil || s.active.stream.Context().Err() != nil {
+		return nil
 	}
-	return s.current.Stream, s.server.Clone()
+	return s.active
+}
+
+// Stream returns the stream in use, or nil.
+func (s *Session) Stream() *switchover.Conn {
+	if a := s.activeLink(); a != nil {
+		return a.stream
+	}
+	return nil
+}
+
+// Server returns the server in use, or the last.
+func (s *Session) Server() discovery.Server {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.server.Clone()
 }
 
 // Hurry cuts the current backoff short.
@@ -127,10 +143,15 @@ func (s *Session) resume() *search {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.outage == nil {
-		s.outage, s.left = cmp.Or(s.left, &search{reason: selector.ReasonLost}), nil
-		if s.outage.since = time.Now(); s.server.URL == "" {
-			s.outage.reason = selector.ReasonFirstConnect
+		switch {
+		case s.departure != nil:
+			s.outage = s.departure.rest
+		case s.server.URL == "":
+			s.outage = &search{reason: selector.ReasonFirstConnect}
+		default:
+			s.outage = &search{reason: selector.ReasonLost}
 		}
+		s.outage.since = time.Now()
 		select {
 		case <-s.hurry: // it was meant for an earlier outage
 		default:
@@ -140,19 +161,12 @@ func (s *Session) resume() *search {
 	return s.outage
 }
 
-// Connected reports whether the session has a stream.
-func (s *Session) Connected() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.current != nil
-}
-
 // Snapshot is [Engine.Snapshot] with the session's own server.
 func (s *Session) Snapshot() failover.Snapshot {
 	snapshot := s.engine.Snapshot()
-	stream, server := s.Current()
-	if snapshot.Current = server; stream != nil {
-		snapshot.Connected, snapshot.Transport = true, stream.Link().Transport()
+	snapshot.Current = s.Server()
+	if a := s.activeLink(); a != nil {
+		snapshot.Connected, snapshot.Current, snapshot.Transport = true, a.server.Clone(), a.link.Transport()
 	}
 	return snapshot
 }

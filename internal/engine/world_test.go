@@ -108,7 +108,7 @@ func (w *world) dial(_ context.Context, addr string) (net.Conn, error) {
 	return client, nil
 }
 
-// connect climbs the ladder so many times, and returns the host that it found.
+// connect runs so many rounds, and returns the host that it found.
 func (w *world) connect(rounds int) (string, error) {
 	defer synctest.Wait()
 	stream, err := w.session.Connect(w.t.Context(), engine.Limits{Rounds: rounds, Final: true})
@@ -133,8 +133,7 @@ func (w *world) mustFail(rounds int) error {
 }
 
 func (w *world) lose() {
-	stream, _ := w.session.Current()
-	stream.Abort(io.EOF)
+	w.session.Stream().Abort(io.EOF)
 }
 
 func (w *world) dialled() (hosts []string) {

@@ -3,6 +3,8 @@ package proto_test
 import (
 	"bytes"
 	"encoding/json"
+	"io"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -37,43 +39,49 @@ func FuzzParseInfo(f *testing.F) {
 	})
 }
 
-// FuzzScanner compares the scanner, at any chunking and limit, with a plain
-// walk over the whole stream.
-func FuzzScanner(f *testing.F) {
+// FuzzReader checks that no chunking, splitting or extending changes the bytes, the
+// number of messages or the lines between them.
+func FuzzReader(f *testing.F) {
 	f.Add([]byte("PUB a 6\r\nPING\r\n\r\nPUB a 6\r\nPONG\r\n\r\nPING\r\nHMSG a 1 2 3\r\nabc\r\nmsg a 1 9\r\nab"), []byte{3, 40}, uint8(200))
-	f.Add([]byte("PUB a 1\r\nx\r\nPUB a 6\r\nPING\r\n\r\nPUB a 2 0\r\n\r\nPUB a \r\nPUB 1234\nPUB 1\r\nPING\r\n"), []byte{60}, uint8(200))
+	f.Add([]byte("PUB a 1\r\nx\r\nPUB a 6\r\nPING\r\n\r\nPUB a 2 0\r\n\r\nPUB a \r\nPUB 1234\nPUB 1\r\nPING\r\n"), []byte{60}, uint8(2))
 	f.Add([]byte("LMSG a 0\n\r\nSUB a 1\r\nPI"), []byte{}, uint8(0))
-	f.Fuzz(func(t *testing.T, stream, chunks []byte, limit uint8) {
-		var want, got []int // where the lines that are no messages start
-		next := 0
-		for next < len(stream) && bytes.IndexByte(stream[next:], '\n') >= 0 {
-			line := stream[next : next+bytes.IndexByte(stream[next:], '\n')+1]
-			if size := proto.PayloadSize(line); size >= 0 {
-				next += size + 2
+	isMessage := func(op proto.Op) bool { return op == proto.Pub || op == proto.Msg || op == proto.LeafMsg }
+	f.Fuzz(func(t *testing.T, stream, chunks []byte, maxWhole uint8) {
+		var want, got []string
+		whole := 0
+		for f := range proto.Frames(stream) {
+			whole += len(f.Bytes)
+			f.Status()
+			if isMessage(f.Op) {
+				want = append(want, "message")
 			} else {
-				want = append(want, next)
+				want = append(want, string(f.Bytes))
 			}
-			next += len(line)
 		}
 
-		var s proto.Scanner
-		read := 0
-		for i, arrived := 0, 0; arrived < len(stream); i++ {
-			if arrived++; len(chunks) > 0 {
-				arrived = min(len(stream), arrived+int(chunks[i%len(chunks)]))
+		var r proto.Reader
+		src, read := bytes.NewReader(stream[:whole]), []byte{}
+		for i := 0; src.Len() > 0; i++ {
+			size := 1
+			if len(chunks) > 0 {
+				size += int(chunks[i%len(chunks)])
 			}
-			for {
-				n, line := s.Next(stream[read:arrived], int(limit)+1)
-				if line != nil {
-					got = append(got, read+n)
+			_, err := r.Fill(io.LimitReader(src, int64(size)), make([]byte, size))
+			require.NoError(t, err)
+			for r.Next(int(maxWhole)) {
+				switch {
+				case r.Op == proto.Payload:
+				case !isMessage(r.Op):
+					got = append(got, string(r.Bytes))
+				case r.Partial:
+					got = append(got, "message")
+				default:
+					got = append(got, slices.Repeat([]string{"message"}, r.Extend(proto.Whole, proto.Whole))...)
 				}
-				if read += n + len(line); n+len(line) == 0 {
-					break
-				}
+				read = append(read, r.Bytes...)
 			}
 		}
 		require.Equal(t, want, got)
-		require.Equal(t, min(next, len(stream)), read)
-		require.Equal(t, next <= len(stream), s.Between())
+		require.Equal(t, string(stream[:whole]), string(read))
 	})
 }

@@ -27,6 +27,18 @@ func ParseInfo(arg []byte) (Info, error) {
 	return info, nil
 }
 
+// Inherit takes from an earlier INFO of the same server the lists that i lacks,
+// and its lame duck mode. It leaves JSON as it is.
+func (i *Info) Inherit(earlier Info) {
+	i.LameDuckMode = i.LameDuckMode || earlier.LameDuckMode
+	if len(i.ConnectURLs) == 0 {
+		i.ConnectURLs = earlier.ConnectURLs
+	}
+	if len(i.LeafURLs)+len(i.LeafWSURLs) == 0 {
+		i.LeafURLs, i.LeafWSURLs = earlier.LeafURLs, earlier.LeafWSURLs
+	}
+}
+
 // Line returns the INFO as a protocol line.
 func (i Info) Line() []byte { return fmt.Appendf(nil, "INFO %s\r\n", i.JSON) }
 

@@ -155,6 +155,19 @@ func (s *Server) Restart() {
 	}
 }
 
+// RestartOnNewPorts is like [Server.Restart] with new client and cluster ports,
+// after which it applies opts. Nothing else may use the server while it runs.
+func (s *Server) RestartOnNewPorts(opts ...Option) {
+	s.tb.Helper()
+	s.Stop()
+	s.opts.Port = port.Reserve(s.tb)
+	if s.cluster != nil {
+		s.opts.Cluster.Port = port.Reserve(s.tb)
+	}
+	s.apply(opts)
+	s.Restart()
+}
+
 // LameDuck starts lame duck mode in the background. The server tells its
 // clients, and begins to close them after its LameDuckGracePeriod (10 s unless
 // an Option sets it). With no clients it stops at once.

@@ -52,14 +52,6 @@ func (c *Conn) Read(p []byte) (int, error) { return c.in.read(p) }
 // Write sends p in binary messages of one frame each. It does not change p.
 func (c *Conn) Write(p []byte) (int, error) { return c.out.write(p) }
 
-// CloseWrite sends a close frame, after any write in progress. Reading goes on
-// until the server answers with its own.
-func (c *Conn) CloseWrite() error {
-	c.out.mu.Lock()
-	defer c.out.mu.Unlock()
-	return c.out.sendClose()
-}
-
 // Close closes the connection, with a close frame if that can be sent at once.
 func (c *Conn) Close() error {
 	if c.out.mu.TryLock() {

@@ -209,13 +209,13 @@ func TestPingWhileTheWriterIsBlocked(t *testing.T) {
 	assert.Equal(t, "2", payload)
 }
 
-func TestChunksAndCloseWrite(t *testing.T) {
+func TestChunksAndClose(t *testing.T) {
 	c, server := pair(t, false)
 	go func() {
 		_, _ = c.Write(make([]byte, MaxChunk+1))
 		c.LimitChunks(2)
 		_, _ = io.WriteString(c, "abc")
-		assert.NoError(t, c.CloseWrite())
+		assert.NoError(t, c.Close())
 	}()
 	for _, want := range []string{string(make([]byte, MaxChunk)), "\x00", "ab", "c"} {
 		_, payload := nextFrame(t, server)
@@ -225,11 +225,6 @@ func TestChunksAndCloseWrite(t *testing.T) {
 	assert.Equal(t, ws.OpClose, op)
 	_, err := io.WriteString(c, "late")
 	require.ErrorIs(t, err, errWriteClosed)
-
-	play(server, data("last words"), 64)
-	got, err := io.ReadAll(c)
-	require.NoError(t, err)
-	assert.Equal(t, "last words", string(got))
 }
 
 // loop is a connection that discards writes and repeats one frame.

@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/switchover"
+	"github.com/natscout/natscout/selector"
+)
+
+var errLameDuck = errors.New("the server is in lame duck mode")
+
+// activeLink is a session's time on one server. It ends with a move, or with the
+// stream.
+type activeLink struct {
+	session *Session
+	client  Client
+	stream  *switchover.Conn
+	link    *dial.Link
+	server  discovery.Server
+	key     string
+	since   time.Time
+
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	ending  sync.Once
+	mover   *mailbox[struct{}]
+	reading sync.Mutex // keeps INFOs in their order
+
+	lameDuck atomic.Bool
+	sentAway atomic.Bool // the end of its stream is a planned move
+}
+
+// activate makes l, which a search has found, the session's link. moved is the
+// move that has led to it, or nil.
+func (s *Session) activate(stream *switchover.Conn, l *dial.Link, q *search, moved *failover.Moved) {
+	e := s.engine
+	a := &activeLink{session: s, client: q.client, stream: stream, link: l, server: l.Server, key: l.Server.Key(), since: time.Now()}
+	a.ctx, a.cancel = context.WithCancelCause(context.Background())
+	a.mover = newMailbox(func(struct{}) { a.moveWhileDue() })
+	e.mu.Lock()
+	e.active[a] = struct{}{}
+	e.mu.Unlock()
+
+	s.mu.Lock()
+	first := s.server.URL == ""
+	s.active, s.stream, s.server, s.flaps = a, stream, a.server, 0
+	e.events.emit(failover.Connected{
+		Server: a.server.Clone(), Reason: cmp.Or(q.after, q.reason), Transport: l.Transport(),
+		Attempts: q.attempts, Duration: q.found.Sub(q.since),
+	})
+	if moved != nil {
+		moved.To = a.server.Clone()
+		e.events.emit(*moved)
+	}
+	s.mu.Unlock()
+
+	stop := context.AfterFunc(stream.Context(), a.end)
+	context.AfterFunc(a.ctx, func() { stop() })
+	if e.ctx.Err() != nil { // Close may have missed it.
+		_ = stream.Close()
+		return
+	}
+	a.readInfo(first)
+	if a.reasonToMove() != "" {
+		a.checkMove()
+	}
+	if e.cfg.Rebalance > 0 && !a.client.NoMove && !a.client.mustReconnect() {
+		go a.rebalance()
+	}
+}
+
+// readInfo acts on what the server has last said of itself and its peers. quiet
+// says that its peers are no news.
+func (a *activeLink) readInfo(quiet bool) {
+	a.reading.Lock()
+	defer a.reading.Unlock()
+	e := a.session.engine
+	info, authenticated := a.link.Info()
+	if !authenticated {
+		return
+	}
+	e.takeGossip(a.link, info, quiet)
+	if info.LameDuckMode && !a.lameDuck.Load() {
+		a.lameDuck.Store(true)
+		e.stats.failed(a.key, errLameDuck)
+		a.checkMove()
+	}
+}
+
+// end records that the stream has ended or moved on. It returns once that is done.
+func (a *activeLink) end() {
+	a.ending.Do(func() {
+		s, e := a.session, a.session.engine
+		e.mu.Lock()
+		delete(e.active, a)
+		e.mu.Unlock()
+		cause := a.stream.Err()
+		defer a.cancel(cause)
+		if a.stream.Link() != a.link {
+			return // The move activates the next link.
+		}
+
+		if errors.Is(cause, switchover.ErrClosed) {
+			cause = nil
+		}
+		flaps := 0
+		if cause != nil && !a.sentAway.Load() {
+			flaps = e.stats.lost(a.key, cause, time.Since(a.since))
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.active, s.flaps = nil, flaps
+		if e.ctx.Err() == nil && !a.sentAway.Load() {
+			e.events.emit(failover.Disconnected{Server: a.server.Clone(), Err: cause})
+		}
+	})
+}
+
+// reasonToMove returns the reason to leave the server, if there is one.
+func (a *activeLink) reasonToMove() selector.Reason {
+	if a.lameDuck.Load() {
+		return selector.ReasonLameDuck
+	}
+	if e, _ := a.session.engine.catalog.View().Find(a.key); e.Draining {
+		return selector.ReasonDraining
+	}
+	return ""
+}

@@ -1,0 +1,161 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/internal/switchover"
+	"github.com/natscout/natscout/selector"
+)
+
+// freeFlaps is how often in a row a server may drop a fresh connection before
+// the next search starts with a pause.
+const freeFlaps = 2
+
+// Limits bound one call of [Session.Connect].
+type Limits struct {
+	// Rounds is how many rounds to run, each with its escalation. 0 is without end.
+	Rounds int
+	// Final says that the connection closes if the search fails.
+	Final bool
+	// Failed, if set, is told of each failed attempt. It must not block.
+	Failed func(error)
+}
+
+// Connect ends the session's stream, if it has one, and finds another. After a
+// failed search it goes on where that one stopped: with a backoff.
+func (s *Session) Connect(ctx context.Context, limits Limits) (*switchover.Conn, error) {
+	s.hangUp()
+	s.searching <- struct{}{} // a move ends with the stream that it is leaving
+	defer func() { <-s.searching }()
+	s.hangUp()
+
+	e, o := s.engine, s.resume()
+	o.failed = limits.Failed
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.ctx, cancel)()
+	if limit := e.cfg.GiveUpAfter; limit > 0 {
+		ctx, cancel = context.WithDeadlineCause(ctx, o.since.Add(limit), fmt.Errorf("gave up after %s", limit))
+		defer cancel()
+	}
+
+	for n := 1; ; n++ {
+		s.pause(ctx)
+		if ctx.Err() == nil || o.failure == nil {
+			o.rounds, o.retryAt = o.rounds+1, time.Time{}
+			r := s.newRound(o)
+			if l := r.runAndEscalate(ctx); l != nil {
+				return s.open(l), nil
+			}
+			o.version = r.view.Version
+			// A round that was cut short says less than the one before it.
+			if ctx.Err() == nil || o.failure == nil {
+				o.failure = r.failure()
+			}
+			if o.from != "" && ctx.Err() == nil { // the server that was left is better than none
+				o.reason, o.from, o.avoid = selector.ReasonLost, "", ""
+			}
+		}
+		if ctx.Err() != nil || n == limits.Rounds {
+			return nil, s.giveUp(ctx, limits)
+		}
+	}
+}
+
+func (s *Session) hangUp() {
+	s.mu.Lock()
+	a := s.active
+	s.mu.Unlock()
+	if a != nil {
+		_ = a.stream.Close()
+		a.end()
+	}
+}
+
+// open ends the outage with a stream on l.
+func (s *Session) open(l *dial.Link) *switchover.Conn {
+	e, q := s.engine, s.outage
+	s.mu.Lock()
+	previous, departure := s.stream, s.departure
+	s.outage, s.departure = nil, nil
+	s.mu.Unlock()
+
+	var opts switchover.Options
+	if q.client.Stream != nil {
+		opts = q.client.Stream(l)
+	}
+	opts.DeadAfter, opts.NoOverlap, opts.Leaf = e.cfg.DeadAfter, e.cfg.NoOverlap, e.opts.Leaf
+	opts.OnInfo = func() {
+		if a := s.activeLink(); a != nil {
+			a.readInfo(false)
+		}
+	}
+	var moved *failover.Moved
+	if departure != nil {
+		moved, q.after = &departure.moved, departure.moved.Reason
+	}
+	q.found = time.Now()
+	stream := switchover.New(l, opts, previous)
+	s.activate(stream, l, q, moved)
+	return stream
+}
+
+func (s *Session) giveUp(ctx context.Context, limits Limits) error {
+	e, err := s.engine, *s.outage.failure
+	if ctx.Err() != nil {
+		err.Causes = append([]error{context.Cause(ctx)}, err.Causes...)
+	}
+	if limits.Final && e.ctx.Err() == nil {
+		e.events.emit(failover.Escalated{Round: s.outage.rounds, Step: failover.StepGiveUp, Err: &err})
+	}
+	return &err
+}
+
+// pause waits before a round: for the backoff after a failed one, which only a
+// changed list or Hurry cuts short, or to slow down a server that accepts
+// logins and then hangs up.
+func (s *Session) pause(ctx context.Context) {
+	e, o := s.engine, s.outage
+	if ctx.Err() != nil {
+		return
+	}
+	if o.rounds == 0 {
+		s.mu.Lock()
+		flaps := s.flaps
+		s.mu.Unlock()
+		if flaps > freeFlaps {
+			backoff.Sleep(ctx, backoff.Delay(flaps-freeFlaps, e.cfg.MinBackoff, e.cfg.MaxBackoff))
+		}
+		return
+	}
+
+	if round := o.rounds; o.retryAt.IsZero() {
+		delay, _ := guard.Call(ctx, func() (time.Duration, error) { return e.opts.Backoff(round), nil }, nil)
+		e.events.emit(failover.Escalated{Round: round, Step: failover.StepBackoff, Delay: delay, Err: o.failure})
+		o.retryAt = time.Now().Add(delay)
+	}
+	e.awaitChange(ctx, o.version, time.Until(o.retryAt), s.hurry)
+}
+
+// awaitChange waits until the lists move on from version, limit has passed, ctx
+// has ended or hurry has fired.
+func (e *Engine) awaitChange(ctx context.Context, version uint64, limit time.Duration, hurry <-chan struct{}) {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	for view := e.catalog.View(); view.Version == version; view = e.catalog.View() {
+		select {
+		case <-view.Changed:
+			continue
+		case <-timer.C:
+		case <-hurry:
+		case <-ctx.Done():
+		}
+		return
+	}
+}

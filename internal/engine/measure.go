@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/catalog"
+)
+
+// measureBatch is how many servers are measured at once, and in one turn.
+const measureBatch = 16
+
+// measureAll measures round trips until the engine closes. A long list is gone
+// through a batch at a time.
+func (e *Engine) measureAll() {
+	_ = e.catalog.AwaitFirst(e.ctx) // the first connect reports that error
+	measured := sync.OnceFunc(func() { close(e.measured) })
+	defer measured()
+
+	for from := 0; e.ctx.Err() == nil; {
+		entries := slices.DeleteFunc(slices.Clone(e.Servers()), func(e catalog.Entry) bool { return e.Rank == catalog.LastResort })
+		if from >= len(entries) {
+			from = 0
+		}
+		batch := entries[from:min(from+measureBatch, len(entries))]
+		from += len(batch)
+
+		var wg sync.WaitGroup
+		for _, entry := range batch {
+			wg.Go(func() {
+				if e.measure(e.ctx, entry.Server) {
+					// A server that answers much later than this one is not near.
+					time.AfterFunc(e.cfg.Stagger, measured)
+				}
+			})
+		}
+		wg.Wait()
+		measured()
+		backoff.Sleep(e.ctx, e.cfg.ProbeEvery-backoff.Within(e.cfg.ProbeEvery/4))
+	}
+}
+
+// measure connects as far as the greeting, and sends no login.
+func (e *Engine) measure(ctx context.Context, server discovery.Server) bool {
+	l, err := e.dial(ctx, server)
+	if err != nil {
+		e.stats.measured(server.Key(), 0)
+		return false
+	}
+	e.stats.measured(server.Key(), l.RTT())
+	_ = l.Close()
+	return true
+}

@@ -1,0 +1,158 @@
+package engine
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/selector"
+)
+
+const (
+	// shortLife is the least that a connection must last not to count as a flap.
+	shortLife = time.Second
+	// maxDoublings bounds the growth of the hold-down time.
+	maxDoublings = 4
+)
+
+// stats remembers how each server has behaved.
+type stats struct {
+	cooldown, holdDown time.Duration
+
+	mu      sync.Mutex
+	records map[string]record
+}
+
+type record struct {
+	failures  int
+	lastErr   error
+	failedAt  time.Time
+	flaps     int // connections in a row that ended soon after their login
+	earlyEnds int // connections in a row that ended before they had proved steady
+	leftAt    time.Time
+	rtt       time.Duration
+}
+
+func (st *stats) update(key string, change func(*record)) record {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	r := st.records[key]
+	change(&r)
+	st.records[key] = r
+	return r
+}
+
+func (r *record) fail(err error) { r.failures, r.lastErr, r.failedAt = r.failures+1, err, time.Now() }
+
+func (st *stats) failed(key string, err error) { st.update(key, func(r *record) { r.fail(err) }) }
+
+func (st *stats) accepted(key string) {
+	st.update(key, func(r *record) { r.failures, r.lastErr, r.failedAt = 0, nil, time.Time{} })
+}
+
+// lost records the end of a connection, and returns the server's flaps.
+func (st *stats) lost(key string, err error, lived time.Duration) int {
+	return st.update(key, func(r *record) {
+		// An -ERR that nats.go has no name for objects to what the client sent.
+		if said, ok := errors.AsType[proto.ServerError](err); !ok || said.Unwrap() != nil {
+			r.fail(err)
+		}
+		r.flaps++
+		if lived >= shortLife {
+			r.flaps = 0
+		}
+		st.countEnd(r, lived)
+	}).flaps
+}
+
+// left records that a server has sent a connection away.
+func (st *stats) left(key string, lived time.Duration) {
+	st.update(key, func(r *record) {
+		st.countEnd(r, lived)
+		r.leftAt = time.Now()
+	})
+}
+
+// countEnd counts the end of a connection. One that has lasted for the longest
+// hold-down starts the count anew.
+func (st *stats) countEnd(r *record, lived time.Duration) {
+	if lived >= st.holdDown<<maxDoublings {
+		r.earlyEnds = 0
+	}
+	r.earlyEnds++
+}
+
+// holdDownFor returns how long a server must stay up before rebalancing moves to
+// it. One failure is forgiven.
+func (st *stats) holdDownFor(key string) time.Duration {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return st.holdDown << min(max(0, st.records[key].earlyEnds-1), maxDoublings)
+}
+
+// measured records a round trip. Noise only ever adds to one, so a shorter one
+// counts at once and a longer one by a quarter.
+func (st *stats) measured(key string, rtt time.Duration) {
+	st.update(key, func(r *record) {
+		if r.rtt > 0 && rtt > r.rtt {
+			rtt = r.rtt + (rtt-r.rtt)/4
+		}
+		r.rtt = rtt
+	})
+}
+
+// forget drops what no longer matters of servers that are in no list.
+func (st *stats) forget(list catalog.List) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	for key, r := range st.records {
+		memory := st.cooldown
+		if r.earlyEnds > 0 { // one that flaps may leave the list each time
+			memory = max(memory, st.holdDown<<maxDoublings)
+		}
+		if _, listed := list.Find(key); !listed && min(time.Since(r.failedAt), time.Since(r.leftAt)) > memory {
+			delete(st.records, key)
+		}
+	}
+}
+
+// tiers holds candidates in the order of their offer: by rank and, within a
+// rank, those that are cooling down after the others.
+type tiers [2 * catalog.Ranks][]selector.Candidate
+
+// tiers sorts copies of the entries that are wanted.
+func (st *stats) tiers(entries []catalog.Entry, want func(catalog.Entry) bool) tiers {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	var t tiers
+	coolSince := time.Now().Add(-st.cooldown)
+	for _, e := range entries {
+		if !want(e) {
+			continue
+		}
+		r, i := st.records[e.Key], 2*e.Rank
+		if r.failedAt.After(coolSince) {
+			i++
+		}
+		t[i] = append(t[i], selector.Candidate{Server: e.Clone(), Failures: r.failures, LastErr: r.lastErr, RTT: r.rtt})
+	}
+	return t
+}
+
+// first returns the best tier that has a candidate, or nil. A tier in which all
+// are draining comes last: a connection would have to leave those at once.
+func (t *tiers) first() (draining *[]selector.Candidate) {
+	for i, tier := range t {
+		for j := range tier {
+			if !tier[j].Draining {
+				return &t[i]
+			}
+		}
+		if draining == nil && len(tier) > 0 {
+			draining = &t[i]
+		}
+	}
+	return draining
+}

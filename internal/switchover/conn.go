@@ -1,0 +1,278 @@
+// Package switchover gives a NATS client one byte stream that outlives its
+// servers.
+//
+// A [Conn] reads each direction once. It therefore knows the client's
+// subscriptions, its PINGs that await a PONG, the requests that it has been
+// given and what it has asked of JetStream. With that, [Conn.Switch] can put
+// another link under the stream without the client's help.
+//
+// A link is pending while a move tries it, current while it carries the client's
+// writes, and retired while it finishes what it is owed. When the current link
+// ends, so does the stream: messages were lost, and the client must know.
+package switchover
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
+)
+
+// Linger is the longest that [Conn.Close] waits for a server.
+const Linger = 500 * time.Millisecond
+
+// Options describe a client. Unless its comment says otherwise, a function in
+// them runs under the Conn's lock, and must neither block nor call the Conn.
+type Options struct {
+	// DeadAfter is how long a server may stay silent before its link is ended.
+	DeadAfter time.Duration
+	// NoOverlap makes every move a hand-over.
+	NoOverlap bool
+	// NoEcho says that the client does not get its own messages.
+	NoEcho bool
+	// Leaf says that the client is a leaf node, which cannot be moved.
+	Leaf bool
+	// Inbox is the prefix of the client's reply subjects, and so of the probes.
+	// The default is _INBOX.
+	Inbox string
+
+	// OnInfo is called without the lock when the current link has a new INFO.
+	OnInfo func()
+	// Fatal reports whether an -ERR should end the stream unseen by the client.
+	Fatal func(proto.ServerError) bool
+	// ToClient and ToServer may return other bytes for a frame that is no
+	// message. They return nil to leave it as it is.
+	ToClient, ToServer func(*proto.Frame) []byte
+	// TooLarge is told of a message that was dropped because no link takes its
+	// size, and the client is then given the INFO with the limit again.
+	// Without it such a message ends the stream, as it would at a server.
+	TooLarge func(subject string, size int)
+}
+
+// Conn is a client's stream to whichever server it is on. One goroutine may read
+// while another writes. It has no goroutine of its own while it is idle.
+type Conn struct {
+	opts   Options
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// mu guards the fields below, and those of every link, subscription and move.
+	// It is the package's only lock, and is never held during I/O.
+	mu      sync.Mutex
+	changed sync.Cond // wakes all who wait for any of those fields to change
+	err     error     // why the stream has ended
+	closing bool      // Close has been called
+	idle    bool      // no client reads the stream
+
+	current *link
+	links   []*link // the current one, and any that are pending or retired
+	move    *move   // or nil
+	subs    subscriptions
+	history
+
+	queue          buffer // waits for Read
+	given, handled int    // bytes of queue that Read has returned, and that the client has acted on
+	newInfo        bool   // OnInfo is due
+
+	frames         proto.Reader // from the client
+	deadline       time.Time    // for writes
+	stall          stall
+	pinged, ponged int // the client's PINGs, and the PONGs that it has been given
+}
+
+// history is what a client's stream leaves to its next one.
+type history struct {
+	probePrefix    string
+	probeRefusal   error
+	probeRefusedAt time.Time
+	maxPayload     int    // the largest that the client has been told of
+	unsent         []byte // publishes that were accepted, and never written
+	consumers      consumers
+}
+
+// New starts a stream on a logged-in link. previous is the same client's last
+// stream, which has ended, or nil.
+func New(l *dial.Link, opts Options, previous *Conn) *Conn {
+	opts.Inbox = cmp.Or(opts.Inbox, "_INBOX")
+	c := &Conn{opts: opts}
+	c.changed.L = &c.mu
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	if previous != nil {
+		previous.mu.Lock()
+		c.history, previous.history = previous.history, history{}
+		previous.mu.Unlock()
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current = c.attach(l, opts.DeadAfter)
+	if previous != nil {
+		c.onClusterChange(false)
+	}
+	return c
+}
+
+// newProbePrefix returns the start of subjects that nobody else uses.
+func (c *Conn) newProbePrefix() string { return c.opts.Inbox + ".natscout-" + rand.Text() }
+
+// Link returns the current link, or the last.
+func (c *Conn) Link() *dial.Link {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.current.Link
+}
+
+// Context ends with the stream.
+func (c *Conn) Context() context.Context { return c.ctx }
+
+// Err returns why the stream has ended, or nil if it has not. After a Close that
+// nothing has forced, it is [ErrClosed].
+func (c *Conn) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+// ErrClosed is the error of a stream that its client has closed.
+var ErrClosed error = closedError{}
+
+// closedError is a type of its own, so that a link whose socket was closed under
+// it does not pass for closed by the client.
+type closedError struct{}
+
+func (closedError) Error() string { return net.ErrClosed.Error() }
+func (closedError) Unwrap() error { return net.ErrClosed }
+
+// Idle reads the stream in place of a client until it ends, and answers the
+// server's PINGs.
+func (c *Conn) Idle() {
+	c.mu.Lock()
+	c.idle = true
+	c.mu.Unlock()
+	_, _ = io.Copy(io.Discard, c) // Err has the cause.
+}
+
+// Close is [Conn.Shutdown] for at most [Linger], which counts from when the
+// server stopped reading if it has.
+func (c *Conn) Close() error {
+	c.mu.Lock()
+	since := cmp.Or(c.stall.since, time.Now())
+	if c.stall.reads != c.current.reads {
+		since = time.Now()
+	}
+	c.mu.Unlock()
+	ctx, cancel := context.WithDeadline(context.Background(), since.Add(Linger))
+	defer cancel()
+	c.Shutdown(ctx)
+	return nil
+}
+
+// Shutdown calls off a move that is under way, and ends the stream once all that
+// the client has written is safe with a server, or when ctx ends.
+func (c *Conn) Shutdown(ctx context.Context) {
+	c.mu.Lock()
+	if said := c.current.lastError; said != "" {
+		c.end(said) // The client has closed because of it.
+	}
+	c.closing, c.idle = true, true
+	c.changed.Broadcast()
+	done := func() bool { return c.move == nil && !slices.ContainsFunc(c.links, (*link).hasDataAtRisk) }
+	if !done() {
+		c.startPumps()
+		c.await(ctx, done)
+	}
+	links := slices.Clone(c.links)
+	c.end(ErrClosed)
+	c.mu.Unlock()
+	for _, l := range links {
+		_ = l.Close()
+	}
+}
+
+// Abort ends the stream at once. Reads and writes then fail with cause.
+func (c *Conn) Abort(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.end(cause)
+}
+
+func (c *Conn) end(cause error) {
+	if c.err != nil {
+		return
+	}
+	c.err = cause
+	c.keepUnsent(c.current.out.bytes())
+	if c.move != nil {
+		c.keepUnsent(c.move.held)
+		c.move.held = nil
+	}
+	for _, l := range slices.Clone(c.links) {
+		l.end(cause)
+	}
+	c.cancel()
+}
+
+// await waits until done reports true, and reports whether it did so before ctx
+// or the stream ended.
+func (c *Conn) await(ctx context.Context, done func() bool) bool {
+	defer context.AfterFunc(ctx, c.wake)()
+	for !done() {
+		if ctx.Err() != nil || c.err != nil {
+			return false
+		}
+		c.changed.Wait()
+	}
+	return true
+}
+
+// awaitFor is await with a time limit in place of a context.
+func (c *Conn) awaitFor(limit time.Duration, done func() bool) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return c.await(ctx, done)
+}
+
+func (c *Conn) wake() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.changed.Broadcast()
+}
+
+// after calls f under the lock once d has passed, unless the stream has ended.
+func (c *Conn) after(d time.Duration, f func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.err == nil {
+			f()
+		}
+	})
+}
+
+// LocalAddr returns that of the current link.
+func (c *Conn) LocalAddr() net.Addr { return c.Link().LocalAddr() }
+
+// RemoteAddr returns that of the current link.
+func (c *Conn) RemoteAddr() net.Addr { return c.Link().RemoteAddr() }
+
+// SetDeadline is [Conn.SetWriteDeadline].
+func (c *Conn) SetDeadline(t time.Time) error { return c.SetWriteDeadline(t) }
+
+// SetReadDeadline always fails: Options.DeadAfter bounds a server's silence.
+func (*Conn) SetReadDeadline(time.Time) error { return errors.ErrUnsupported }
+
+// SetWriteDeadline sets the time at which a blocked Write ends the stream.
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.deadline = t
+	return nil
+}

@@ -1,0 +1,148 @@
+package switchover
+
+import (
+	"bytes"
+	"encoding/json"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/natscout/natscout/internal/proto"
+)
+
+// A JetStream client restarts its readers when it reconnects. A client that is
+// moved never does, and a server that restarts can leave a reader waiting for
+// ever. So the Conn follows the readers, and restarts those that need it.
+
+const (
+	checkEvery = 250 * time.Millisecond
+	// pullCheckTime is how long after a change in the cluster a pull can vanish.
+	pullCheckTime = 2 * time.Second
+	// pushCheckTime is how long after one a server can still shut down: lame duck
+	// mode lasts for up to two minutes by default.
+	pushCheckTime = 150 * time.Second
+
+	maxOrdered = 1 << 10
+)
+
+// consumers is what is known of the client's ordered consumers. Those are kept in
+// one server's memory, and the client makes another if it is told that one is gone.
+type consumers struct {
+	// ordered has the delivery subject of each, by "stream.consumer". It is empty
+	// for one that is pulled from.
+	ordered map[string]string
+
+	changedAt time.Time // of the last change in the cluster
+	checking  bool      // a timer runs checkReaders
+	forbidden bool      // a server has refused a check
+}
+
+// checkToken ends the subject of a check on a push consumer.
+const checkToken = "natscout"
+
+func (c *consumers) refusesCheck(errArg []byte) bool {
+	refuses := bytes.Contains(errArg, []byte(`"$JS.FC.`)) && bytes.Contains(errArg, []byte("."+checkToken+`"`))
+	c.forbidden = c.forbidden || refuses
+	return refuses
+}
+
+// onRequest looks at a request of the client's for what it asks of JetStream. The
+// start of the subject differs with the domain.
+func (c *Conn) onRequest(f *proto.Frame) {
+	_, call, ok := bytes.Cut(f.Subject, []byte(".CONSUMER."))
+	if !ok {
+		return
+	}
+	if name, ok := bytes.CutPrefix(call, []byte("MSG.NEXT.")); ok {
+		if s := c.subs.bySubject[string(f.Reply)]; s != nil && s.queue == "" {
+			c.onPull(s, string(name), f)
+		}
+	} else if name, ok := bytes.CutPrefix(call, []byte("DELETE.")); ok {
+		delete(c.consumers.ordered, string(name))
+	} else if rest, ok := bytes.CutPrefix(call, []byte("CREATE.")); ok {
+		c.onCreate(string(rest), f)
+	}
+}
+
+// orderedName matches the names that clients give to ordered pull consumers.
+var orderedName = regexp.MustCompile(`_\d+$`)
+
+func (c *Conn) onCreate(call string, f *proto.Frame) {
+	var request struct {
+		Config struct {
+			Durable     string `json:"durable_name"`
+			AckPolicy   string `json:"ack_policy"`
+			Memory      bool   `json:"mem_storage"`
+			FlowControl bool   `json:"flow_control"`
+			Subject     string `json:"deliver_subject"`
+		}
+	}
+	tokens := strings.Split(call, ".")
+	if len(tokens) < 2 || json.Unmarshal(f.Data(), &request) != nil {
+		return
+	}
+	name, config := tokens[0]+"."+tokens[1], request.Config
+	// Across a domain or an account, the check on a push consumer may not reach it.
+	pushes := config.FlowControl && bytes.HasPrefix(f.Subject, []byte("$JS.API."))
+	pulls := config.Subject == "" && orderedName.MatchString(name)
+	if config.Durable != "" || config.AckPolicy != "none" || !config.Memory || !pushes && !pulls {
+		return
+	}
+	if c.consumers.ordered == nil || len(c.consumers.ordered) >= maxOrdered {
+		c.consumers.ordered = map[string]string{}
+	}
+	c.consumers.ordered[name] = config.Subject
+	if s := c.subs.bySubject[config.Subject]; s != nil {
+		s.reader = &reader{conn: c, sub: s, consumer: name, pushed: true, heard: time.Now()}
+	}
+}
+
+// resumeReader follows a push consumer from the client's last stream on this one.
+func (c *Conn) resumeReader(s *subscription) {
+	for name, subject := range c.consumers.ordered {
+		if subject == s.subject {
+			s.reader = &reader{conn: c, sub: s, consumer: name, pushed: true, heard: time.Now(), atRisk: true}
+		}
+	}
+}
+
+func (c *Conn) dropReader(s *subscription) {
+	if r := s.reader; r != nil && r.pushed {
+		delete(c.consumers.ordered, r.consumer)
+	}
+}
+
+// onClusterChange starts to check the readers, because a server is leaving or the
+// client has left one. otherCluster says that no pull has come along.
+func (c *Conn) onClusterChange(otherCluster bool) {
+	c.consumers.changedAt = time.Now()
+	for _, s := range c.subs.bySID {
+		if r := s.reader; r != nil {
+			r.atRisk = r.atRisk || r.pushed || r.overlapping || otherCluster
+		}
+	}
+	if !c.consumers.checking {
+		c.checkReaders()
+	}
+}
+
+func (c *Conn) checkReaders() {
+	since := time.Since(c.consumers.changedAt)
+	// After a reconnect, the client has yet to subscribe.
+	more := len(c.subs.bySID) == 0 && len(c.consumers.ordered) > 0 && since < pullCheckTime
+	for _, s := range c.subs.bySID {
+		r := s.reader
+		if r == nil || !r.atRisk {
+			continue
+		}
+		r.atRisk = since < pullCheckTime || r.pushed && since < pushCheckTime && !c.consumers.forbidden
+		more = more || r.atRisk
+		if r.atRisk && time.Since(r.heard) >= silentTime {
+			r.check()
+		}
+	}
+	c.consumers.checking = more
+	if more {
+		c.after(checkEvery, c.checkReaders)
+	}
+}

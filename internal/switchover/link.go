@@ -1,0 +1,219 @@
+package switchover
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
+)
+
+// A link puts PINGs of its own into what it sends, so that a server which is
+// working through a backlog keeps answering. They are spaced by bytes: closely
+// on a slow link, where they are the only sign of life, and widely on a fast
+// one, where they would cost throughput.
+const (
+	minSpacing = 16 << 10
+	maxSpacing = 1 << 20
+	pingPace   = 10 * time.Millisecond // PONGs that come faster widen the spacing
+)
+
+// link is a logged-in connection to one server, under a Conn.
+type link struct {
+	*dial.Link
+	conn       *Conn
+	err        error // why it has ended
+	maxPayload int
+
+	frames    proto.Reader // only the goroutine that reads the link uses it
+	reading   bool         // a goroutine waits on the socket
+	pumped    bool         // a pump reads the link, and Conn.Read does not
+	partial   bool         // the client has the start of a message, and not its end
+	passing   bool         // the client gets the message that is coming in parts
+	reads     int
+	lastRead  time.Time
+	lastError proto.ServerError // an -ERR that nothing has followed
+
+	out       buffer // whole frames that wait to be written
+	writing   bool   // a goroutine runs flush
+	writeErr  error
+	sent      int // bytes that have been put into out
+	confirmed int // those of them that the server has read
+	pings     []ping
+	spacing   int
+	nextPing  int // the value of sent at which a PING is due
+	lastPong  time.Time
+
+	watchdog
+
+	requests requests // that the client got by this link
+	asked    bool     // the client has sent a request by this link
+	copies   copies   // that the client has got by another link
+
+	// These two apply while the link is not the current one.
+	subs        map[string]*subscription // by sid, those for which it may deliver
+	unconfirmed bool                     // the client's next PING has to cover it
+}
+
+// ping is a PING that awaits its PONG. A server answers them in order.
+type ping struct {
+	end    int    // its place in what the link has sent
+	client int    // its number among the client's PINGs, or 0 for the link's own
+	then   func() // runs at the PONG, or when the link ends; may be nil
+}
+
+// attach adds a link to the stream.
+func (c *Conn) attach(d *dial.Link, deadAfter time.Duration) *link {
+	l := &link{Link: d, conn: c, lastRead: time.Now(), spacing: minSpacing, nextPing: minSpacing}
+	l.adoptLimit()
+	l.watch(deadAfter)
+	c.links = append(c.links, l)
+	return l
+}
+
+// adoptLimit takes max_payload from the latest INFO.
+func (l *link) adoptLimit() {
+	info, _ := l.Info()
+	l.maxPayload = cmp.Or(max(0, int(info.MaxPayload)), proto.Whole)
+	l.conn.maxPayload = max(l.conn.maxPayload, l.maxPayload)
+}
+
+// send queues whole frames, and sees to it that they are written.
+func (l *link) send(frames []byte) {
+	if l.err != nil {
+		return
+	}
+	l.out.add(frames)
+	l.sent += len(frames)
+	if l.sent >= l.nextPing {
+		l.ping(nil)
+	}
+	if !l.writing {
+		l.writing = true
+		go func() {
+			l.conn.mu.Lock()
+			defer l.conn.mu.Unlock()
+			l.flush()
+		}()
+	}
+}
+
+func (l *link) sendf(format string, args ...any) { l.send(fmt.Appendf(nil, format, args...)) }
+
+// flush writes out until it is empty. Its caller has set l.writing.
+func (l *link) flush() {
+	c := l.conn
+	for l.out.len() > 0 && l.err == nil && l.writeErr == nil {
+		batch := l.out
+		l.out = buffer{}
+		c.changed.Broadcast()
+		c.mu.Unlock()
+		_, err := l.Write(batch.bytes())
+		batch.clear()
+		c.mu.Lock()
+		// The link does not end here. Its reader will fail too, once it has had
+		// what the server sent before.
+		l.writeErr = err
+	}
+	l.writing = false
+	c.changed.Broadcast()
+}
+
+// ping sends a PING whose PONG the client does not see.
+func (l *link) ping(then func()) { l.sendPing(ping{then: then}) }
+
+var pingLine, pongLine = []byte(proto.PingLine), []byte(proto.PongLine)
+
+func (l *link) sendPing(p ping) {
+	p.end = l.sent + len(pingLine)
+	l.pings, l.nextPing = append(l.pings, p), p.end+l.spacing
+	l.send(pingLine)
+}
+
+// confirm waits until the server has read all that the link has sent, or the
+// link has ended.
+func (l *link) confirm() {
+	sent := l.sent
+	l.ping(nil)
+	l.conn.await(l.conn.ctx, func() bool { return l.confirmed > sent || l.err != nil })
+}
+
+func (l *link) onPong() {
+	if len(l.pings) == 0 {
+		return
+	}
+	p := l.pings[0]
+	if len(l.pings) == 1 {
+		l.pings = l.pings[:0] // This keeps the array.
+	} else {
+		l.pings = l.pings[1:]
+	}
+
+	if p.client != 0 {
+		l.conn.answerPings()
+	} else if p.end-l.confirmed >= l.spacing/2 {
+		l.adjustSpacing()
+	}
+	l.confirmed = p.end
+	if p.then != nil {
+		p.then()
+	}
+}
+
+func (l *link) adjustSpacing() {
+	switch gap := l.lastRead.Sub(l.lastPong); {
+	case gap < pingPace:
+		l.spacing = min(2*l.spacing, maxSpacing)
+	case gap > 4*pingPace:
+		l.spacing = max(l.spacing/2, minSpacing)
+	}
+	l.lastPong = l.lastRead
+}
+
+// backlog returns how many bytes the server must read before it has a PING to
+// answer.
+func (l *link) backlog() int {
+	if len(l.pings) > 0 {
+		return l.pings[0].end - l.confirmed
+	}
+	return l.sent - l.confirmed
+}
+
+// hasDataAtRisk reports whether closing the socket now could lose data. A PONG
+// that meets a closed socket resets the connection, and the server then discards
+// what it has not read yet.
+func (l *link) hasDataAtRisk() bool {
+	own := slices.IndexFunc(l.pings, func(p ping) bool { return p.client == 0 })
+	return l.writeErr == nil && (l.writing || own >= 0 && l.pings[own].end < l.sent)
+}
+
+// end takes the link off the stream. If cause is ErrClosed, the caller closes
+// the socket, which may take a moment for a goodbye.
+func (l *link) end(cause error) {
+	if l.err != nil {
+		return
+	}
+	c := l.conn
+	l.err = cause
+	l.timer.Stop()
+	if !errors.Is(cause, ErrClosed) {
+		go l.Abort() // A custom dialer's Close is the user's code.
+	}
+	c.links = slices.DeleteFunc(c.links, func(other *link) bool { return other == l })
+	c.changed.Broadcast()
+	if l == c.current {
+		c.end(cause)
+	}
+	if c.err != nil {
+		return
+	}
+	for _, p := range l.pings {
+		if p.then != nil {
+			p.then()
+		}
+	}
+	c.answerPings()
+}

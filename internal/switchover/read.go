@@ -1,0 +1,332 @@
+package switchover
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/natscout/natscout/internal/proto"
+)
+
+const (
+	// maxQueued is how much may wait for the client before the servers have to.
+	maxQueued = 4 << 20
+	pumpSize  = 32 << 10
+	// maxWhole is the size above which a message is passed on as it arrives.
+	maxWhole = 1 << 10
+)
+
+var errMalformed = errors.New("the server announced a message without a valid size")
+
+// Read returns what the servers have sent to the client. With a single link it
+// reads straight into p, and goes through the frames there.
+func (c *Conn) Read(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.handled != c.given {
+		c.handled = c.given
+		c.changed.Broadcast()
+	}
+	for len(p) > 0 {
+		switch {
+		case c.queue.len() > 0:
+			n := c.queue.read(p)
+			c.given += n
+			c.changed.Broadcast()
+			return n, nil
+		case c.err != nil:
+			return 0, c.err
+		case c.current.pumped:
+			c.changed.Wait()
+		default:
+			n := c.receive(c.current, p)
+			c.startPumps()
+			if n > 0 {
+				return n, nil
+			}
+		}
+	}
+	return 0, nil
+}
+
+// Sync waits until the client has acted on all that is waiting for it now, which
+// it shows by reading again, or until ctx or the stream ends.
+func (c *Conn) Sync(ctx context.Context) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	goal := c.given + c.queue.len()
+	c.await(ctx, func() bool { return c.handled >= goal })
+}
+
+// Announce gives the client the current link's INFO again. It does not block.
+func (c *Conn) Announce() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.betweenFrames(c.tellInfo)
+}
+
+// betweenFrames calls f as soon as it can add to what the client reads. If Read is
+// waiting on the socket, it takes a PONG to bring it back.
+func (c *Conn) betweenFrames(f func()) {
+	if l := c.current; l.partial || l.reading && !l.pumped {
+		l.ping(f)
+		return
+	}
+	f()
+	c.changed.Broadcast()
+}
+
+// needsPumps reports whether the links have to be read whatever the client does.
+func (c *Conn) needsPumps() bool { return len(c.links) > 1 || c.move != nil || c.closing }
+
+// startPumps gives each link a goroutine that reads it, if they need one. A link
+// that Read is waiting on gets it when that returns.
+func (c *Conn) startPumps() {
+	if !c.needsPumps() {
+		return
+	}
+	for _, l := range c.links {
+		if !l.pumped && !l.reading {
+			l.pumped = true
+			go c.pump(l)
+		}
+	}
+}
+
+func (c *Conn) pump(l *link) {
+	buf := make([]byte, pumpSize)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for l.err == nil && c.needsPumps() {
+		if c.queue.len() > maxQueued && !c.closing {
+			c.changed.Wait()
+		} else {
+			c.receive(l, buf)
+		}
+	}
+	l.pumped = false
+	c.changed.Broadcast()
+}
+
+// receive reads l once, into p, and acts on the frames. What the client is to see
+// goes to the queue, except that Read's first n bytes can stay where they are.
+func (c *Conn) receive(l *link, p []byte) (n int) {
+	l.reading = true
+	c.mu.Unlock()
+	inPlace, err := l.frames.Fill(l, p)
+	now := time.Now()
+	c.mu.Lock()
+	l.reading = false
+	if err == nil {
+		l.reads, l.lastRead = l.reads+1, now
+	}
+
+	// Frames from several links can be merged only if each is whole.
+	whole := maxWhole
+	if c.needsPumps() || l.copies.expected(now) {
+		whole = proto.Whole
+	}
+	inPlace = inPlace && !l.pumped
+	for l.err == nil && l.frames.Next(whole) {
+		passes := c.fromServer(l, &l.frames.Frame)
+		inPlace = inPlace && passes && c.queue.len() == 0
+		if inPlace {
+			n += len(l.frames.Bytes)
+		} else if passes {
+			c.enqueue(l.frames.Bytes)
+		}
+	}
+	switch {
+	case l.frames.Err() != nil:
+		l.end(l.frames.Err())
+	case err != nil && l.lastError != "":
+		l.end(l.lastError)
+	case err != nil:
+		l.end(err)
+	}
+	c.changed.Broadcast()
+
+	if c.newInfo && c.opts.OnInfo != nil {
+		c.newInfo, l.reading = false, true // No pump may start on the link meanwhile.
+		c.mu.Unlock()
+		c.opts.OnInfo()
+		c.mu.Lock()
+		l.reading = false
+	}
+	return n
+}
+
+func (c *Conn) enqueue(frames []byte) {
+	if !c.closing {
+		c.queue.add(frames)
+	}
+}
+
+// fromServer acts on a frame, and reports whether the client gets it as it is.
+func (c *Conn) fromServer(l *link, f *proto.Frame) bool {
+	l.lastError, l.partial = "", f.Partial
+	passes := l == c.current
+	switch f.Op {
+	case proto.Msg, proto.LeafMsg:
+		l.passing = c.opts.Leaf || c.onMessage(l, f)
+		return l.passing
+	case proto.Payload:
+		return l.passing
+	case proto.Malformed:
+		l.end(errMalformed)
+		return false
+	case proto.Pong:
+		l.onPong()
+		return false
+	case proto.Ping:
+		passes = passes && !c.idle
+		if !passes {
+			l.send(pongLine)
+		}
+	case proto.InfoOp:
+		c.onInfo(l, f.Args)
+	case proto.Err:
+		passes = c.onError(l, f.Args)
+	default:
+	}
+	if !passes || c.opts.ToClient == nil {
+		return passes
+	}
+	instead := c.opts.ToClient(f)
+	if instead != nil {
+		c.enqueue(instead)
+	}
+	return instead == nil
+}
+
+// tell gives the client a line that no server has just sent. The client's stream
+// must be between two frames.
+func (c *Conn) tell(line []byte) {
+	if c.opts.ToClient != nil {
+		f := proto.Frame{Bytes: line}
+		f.Op, f.Args = proto.Parse(line)
+		if instead := c.opts.ToClient(&f); instead != nil {
+			line = instead
+		}
+	}
+	c.enqueue(line)
+	c.changed.Broadcast()
+}
+
+func (c *Conn) tellInfo() {
+	info, _ := c.current.Info()
+	c.tell(info.Line())
+}
+
+// answerPings gives the client a PONG for each PING that every link has answered.
+func (c *Conn) answerPings() {
+	answered := c.pinged
+	for _, l := range c.links {
+		if i := slices.IndexFunc(l.pings, func(p ping) bool { return p.client != 0 }); i >= 0 {
+			answered = min(answered, l.pings[i].client-1)
+		}
+	}
+	for ; c.ponged < answered; c.ponged++ {
+		c.tell(pongLine)
+	}
+}
+
+func (c *Conn) onInfo(l *link, arg []byte) {
+	before, _ := l.Info()
+	if err := l.UpdateInfo(arg); err != nil {
+		return // nats.go ignores it too.
+	}
+	l.adoptLimit()
+	if l != c.current {
+		return
+	}
+	c.newInfo = true
+	info, _ := l.Info()
+	peerLeft := slices.ContainsFunc(before.ConnectURLs, func(url string) bool { return !slices.Contains(info.ConnectURLs, url) })
+	if peerLeft || info.LameDuckMode != before.LameDuckMode {
+		c.onClusterChange(false)
+	}
+}
+
+// onError acts on an -ERR, and reports whether the client gets it.
+func (c *Conn) onError(l *link, arg []byte) bool {
+	said := l.ParseError(arg)
+	if !said.Survivable() {
+		l.lastError = said
+		if l != c.current || c.opts.Fatal != nil && c.opts.Fatal(said) {
+			l.end(said)
+		}
+		return l.err == nil
+	}
+
+	m := c.move
+	switch {
+	case c.probePrefix != "" && bytes.Contains(arg, []byte(c.probePrefix)):
+		c.probeRefusal, c.probeRefusedAt = refusal("the probe", said), time.Now()
+		return false
+	case c.consumers.refusesCheck(arg):
+		return false
+	case m != nil && l == m.to && m.overlapping && !bytes.Contains(arg, []byte("for Publish")):
+		m.refusal = refusal("a subscription", said)
+		return false
+	case l == c.current:
+		c.subs.markRefused(arg)
+	}
+	return true
+}
+
+// onMessage acts on a message, and reports whether the client gets it.
+func (c *Conn) onMessage(l *link, f *proto.Frame) bool {
+	m := c.move
+	if c.isProbe(f.Subject) {
+		if m != nil && l == m.to {
+			m.onProbe(f)
+		}
+		return false // A wildcard subscription gets the probes too.
+	}
+	s := c.subs.find(f.SID)
+	if l != c.current {
+		s = l.subs[string(f.SID)]
+		if s == nil {
+			return false
+		}
+	}
+
+	// The cluster gives a queue group's message to one link alone.
+	mayHaveCopies := (len(c.links) > 1 || len(l.copies.counts) > 0) && !f.Partial && (s == nil || s.queue == "")
+	switch {
+	case !mayHaveCopies:
+	case m != nil && l == m.to:
+		m.match.add(newLink, s, f)
+		return false
+	case c.isCopy(l, f):
+		return false
+	}
+
+	if !mayHaveCopies && !f.Partial && l == c.current && s != nil && s.max == 0 && s.reader == nil {
+		s.delivered += l.frames.Extend(proto.Whole, proto.Whole) - 1
+	}
+	return c.deliver(l, s, f)
+}
+
+func (c *Conn) isProbe(subject []byte) bool {
+	n := len(c.probePrefix)
+	return n > 0 && len(subject) >= n && string(subject[:n]) == c.probePrefix
+}
+
+// deliver counts a message that is no copy, and reports whether the client gets
+// it. s is nil if the client has ended the subscription, and may be draining it.
+func (c *Conn) deliver(l *link, s *subscription, f *proto.Frame) bool {
+	if s != nil && (s.spent || s.reader != nil && !s.reader.onMessage(f, l.lastRead)) {
+		return false
+	}
+	if len(f.Reply) > 0 {
+		l.requests.add(f.Reply, l.lastRead)
+	}
+	if s != nil {
+		c.countDelivery(l, s)
+	}
+	return true
+}

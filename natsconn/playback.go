@@ -1,0 +1,42 @@
+package natsconn
+
+import (
+	"bytes"
+
+	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/internal/switchover"
+)
+
+// playback is a logged-in stream as nats.go gets it. It lets nats.go go through
+// its own handshake, by playing back the server's INFO and a PONG, and by
+// discarding nats.go's CONNECT and PING.
+type playback struct {
+	*switchover.Conn
+	greeting []byte
+	loggedIn bool
+}
+
+func newPlayback(stream *switchover.Conn) *playback {
+	info, _ := stream.Link().Info()
+	return &playback{Conn: stream, greeting: append(info.Line(), proto.PongLine...)}
+}
+
+func (c *playback) Read(p []byte) (int, error) {
+	if c.greeting == nil {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.greeting)
+	c.greeting = c.greeting[n:]
+	if len(c.greeting) == 0 {
+		c.greeting = nil
+	}
+	return n, nil
+}
+
+func (c *playback) Write(p []byte) (int, error) {
+	if c.loggedIn {
+		return c.Conn.Write(p)
+	}
+	c.loggedIn = bytes.HasSuffix(p, []byte(proto.PingLine))
+	return len(p), nil
+}
