@@ -86,6 +86,16 @@ func (l *Link) Read(p []byte) (int, error) {
 // Write sends p to the server.
 func (l *Link) Write(p []byte) (int, error) { return l.conn.Write(p) }
 
+// ResumesWrites reports whether writing can go on after a write has timed out,
+// which under TLS or WebSocket it cannot.
+func (l *Link) ResumesWrites() bool {
+	_, plain := l.conn.(*net.TCPConn)
+	return plain
+}
+
+// SetWriteDeadline is that of [net.Conn].
+func (l *Link) SetWriteDeadline(t time.Time) error { return l.conn.SetWriteDeadline(t) }
+
 // LocalAddr returns the address of the link's own end.
 func (l *Link) LocalAddr() net.Addr { return l.conn.LocalAddr() }
 

@@ -55,7 +55,7 @@ func (l *Link) upgradeToTLS(ctx context.Context) error {
 }
 
 func (l *Link) startTLS(ctx context.Context) error {
-	l.tlsConn = tls.Client(l.conn, l.tls)
+	l.tlsConn = tls.Client(&readAhead{Conn: l.conn}, l.tls)
 	l.conn = l.tlsConn
 	// The handshake runs the user's callbacks, which closing the socket does
 	// not interrupt.

@@ -61,6 +61,7 @@ type Options struct {
 // while another writes. It has no goroutine of its own while it is idle.
 type Conn struct {
 	opts   Options
+	born   time.Time
 	ctx    context.Context
 	cancel context.CancelFunc
 
@@ -102,7 +103,7 @@ type history struct {
 // stream, which has ended, or nil.
 func New(l *dial.Link, opts Options, previous *Conn) *Conn {
 	opts.Inbox = cmp.Or(opts.Inbox, "_INBOX")
-	c := &Conn{opts: opts}
+	c := &Conn{opts: opts, born: time.Now()}
 	c.changed.L = &c.mu
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	if previous != nil {
@@ -164,9 +165,9 @@ func (c *Conn) Idle() {
 // server stopped reading if it has.
 func (c *Conn) Close() error {
 	c.mu.Lock()
-	since := cmp.Or(c.stall.since, time.Now())
-	if c.stall.reads != c.current.reads {
-		since = time.Now()
+	since := time.Now()
+	if l := c.current; l.writing && l.writeBegan.After(l.lastRead) {
+		since = l.writeBegan
 	}
 	c.mu.Unlock()
 	ctx, cancel := context.WithDeadline(context.Background(), since.Add(Linger))

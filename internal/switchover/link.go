@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -37,15 +38,16 @@ type link struct {
 	lastRead  time.Time
 	lastError proto.ServerError // an -ERR that nothing has followed
 
-	out       buffer // whole frames that wait to be written
-	writing   bool   // a goroutine runs flush
-	writeErr  error
-	sent      int // bytes that have been put into out
-	confirmed int // those of them that the server has read
-	pings     []ping
-	spacing   int
-	nextPing  int // the value of sent at which a PING is due
-	lastPong  time.Time
+	out        buffer    // whole frames that wait to be written
+	writing    bool      // a goroutine is writing, and will see to out
+	writeBegan time.Time // of the latest write that could block
+	writeErr   error
+	sent       int // bytes that have been put into out
+	confirmed  int // those of them that the server has read
+	pings      []ping
+	spacing    int
+	nextPing   int // the value of sent at which a PING is due
+	lastPong   time.Time
 
 	watchdog
 
@@ -93,33 +95,67 @@ func (l *link) send(frames []byte) {
 	}
 	if !l.writing {
 		l.writing = true
-		go func() {
-			l.conn.mu.Lock()
-			defer l.conn.mu.Unlock()
-			l.flush()
-		}()
+		go l.flush(buffer{})
 	}
 }
 
 func (l *link) sendf(format string, args ...any) { l.send(fmt.Appendf(nil, format, args...)) }
 
-// flush writes out until it is empty. Its caller has set l.writing.
-func (l *link) flush() {
+// flush is the goroutine that writes a batch, and then out until that is empty.
+// Whoever starts it has set l.writing.
+func (l *link) flush(batch buffer) {
 	c := l.conn
-	for l.out.len() > 0 && l.err == nil && l.writeErr == nil {
-		batch := l.out
-		l.out = buffer{}
-		c.changed.Broadcast()
-		c.mu.Unlock()
-		_, err := l.Write(batch.bytes())
-		batch.clear()
-		c.mu.Lock()
-		// The link does not end here. Its reader will fail too, once it has had
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for l.err == nil && l.writeErr == nil && batch.len()+l.out.len() > 0 {
+		if batch.len() == 0 {
+			batch, l.out, l.writeBegan = l.out, buffer{}, time.Now()
+			c.changed.Broadcast()
+		}
+		// An error does not end the link. Its reader will fail too, once it has had
 		// what the server sent before.
-		l.writeErr = err
+		_, l.writeErr = l.write(batch.bytes())
+		batch.clear()
 	}
 	l.writing = false
 	c.changed.Broadcast()
+}
+
+// flushHere writes out without another goroutine. With a patience, it leaves to
+// one what the socket has not taken by then. Its caller has set l.writing.
+func (l *link) flushHere(patience time.Duration) {
+	batch := l.out
+	l.out = buffer{}
+	if patience > 0 {
+		l.writeBegan = time.Now()
+		_ = l.SetWriteDeadline(l.writeBegan.Add(patience)) // It fails only if the write does.
+	}
+	n, err := l.write(batch.bytes())
+	if patience > 0 {
+		_ = l.SetWriteDeadline(time.Time{})
+	}
+
+	var rest buffer
+	if patience > 0 && errors.Is(err, os.ErrDeadlineExceeded) {
+		rest.add(batch.bytes()[n:])
+		err = nil
+	}
+	batch.clear()
+	l.writeErr, l.writing = err, rest.len()+l.out.len() > 0
+	if l.writing {
+		go l.flush(rest)
+	}
+	l.conn.changed.Broadcast()
+}
+
+// write gives up the lock while it writes.
+func (l *link) write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	l.conn.mu.Unlock()
+	defer l.conn.mu.Lock()
+	return l.Write(p)
 }
 
 // ping sends a PING whose PONG the client does not see.
@@ -154,7 +190,7 @@ func (l *link) onPong() {
 
 	if p.client != 0 {
 		l.conn.answerPings()
-	} else if p.end-l.confirmed >= l.spacing/2 {
+	} else if p.then == nil {
 		l.adjustSpacing()
 	}
 	l.confirmed = p.end

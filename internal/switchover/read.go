@@ -32,7 +32,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 	for len(p) > 0 {
 		switch {
 		case c.queue.len() > 0:
-			n := c.queue.read(p)
+			n := copy(p, c.queue.bytes())
+			c.queue.discard(n)
 			c.given += n
 			c.changed.Broadcast()
 			return n, nil
@@ -116,7 +117,7 @@ func (c *Conn) receive(l *link, p []byte) (n int) {
 	l.reading = true
 	c.mu.Unlock()
 	inPlace, err := l.frames.Fill(l, p)
-	now := time.Now()
+	now := c.born.Add(time.Since(c.born)) // This reads one clock, and time.Now reads two.
 	c.mu.Lock()
 	l.reading = false
 	if err == nil {

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// Up to smallBacklog the socket is sure to have room, so Write uses it itself
-	// and adds no delay. Past that a goroutine does, and Write fills the next batch.
+	// Up to smallBacklog the socket is sure to have room, so Write can use it itself.
+	// Past that it does so only if it can break off, and else leaves it to a goroutine.
 	smallBacklog = 64 << 10
 	// maxBatch is how much may wait for the socket before Write blocks.
 	maxBatch = 128 << 10
@@ -47,9 +47,15 @@ func (c *Conn) Write(p []byte) (int, error) {
 	if err := cmp.Or(c.err, l.writeErr); err != nil {
 		return 0, err
 	}
-	if !l.writing && l.sent-l.confirmed+len(p) <= smallBacklog {
+	small := l.sent-l.confirmed+len(p) <= smallBacklog
+	if !l.writing && (small || l.ResumesWrites()) {
+		patience := stallPause
+		if small {
+			patience = 0
+		}
 		l.writing = true
-		defer l.flush()
+		l.out.borrow(p)
+		defer l.flushHere(patience)
 	}
 	c.frames.Feed(p)
 	c.fromClient(&c.frames)
