@@ -166,7 +166,7 @@ func (c *Conn) Idle() {
 func (c *Conn) Close() error {
 	c.mu.Lock()
 	since := time.Now()
-	if l := c.current; l.writing && l.writeBegan.After(l.lastRead) {
+	if l := c.current; l.writing && !l.writeBegan.Before(l.lastRead) {
 		since = l.writeBegan
 	}
 	c.mu.Unlock()

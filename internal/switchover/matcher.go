@@ -16,10 +16,10 @@ const (
 )
 
 const (
-	// window is how long the links must agree. If it has no message to show that
-	// by, and one is missing from before, it takes silentWindow.
-	window       = 20 * time.Millisecond
-	silentWindow = 250 * time.Millisecond
+	// window is how long the links must agree. It takes longWindow where the
+	// evidence is weak, or where a mistake would lose a message.
+	window     = 20 * time.Millisecond
+	longWindow = 250 * time.Millisecond
 
 	maxKeptBytes = 32 << 20
 	maxArrivals  = 500_000
@@ -42,13 +42,14 @@ type matcher struct {
 	contents  map[fingerprint]*content
 	uneven    map[*content]struct{} // those that have come once, by one link
 	repeats   bool                  // some content has come twice by one link
+	extras    int                   // contents that the new link has repeated, and the old had not
 	lastPair  int                   // the latest interval with a copy that is paired
 	arrivals  []arrival             // by the new link, in order
 	keptBytes int
 
 	// The move sets these as it goes. They stay 0 in a hand-over.
 	joined     int  // the first interval in which the new link should bring everything
-	caughtUp   int  // the first in which it brings nothing from before the count
+	staleEnd   int  // before this one, what only the new link has brought is old
 	sampleFrom int  // the first round at which identical messages are compared
 	probed     bool // probes have marked the intervals
 }
@@ -108,6 +109,10 @@ func (m *matcher) add(link int, s *subscription, f *proto.Frame) {
 	}
 	c.rounds[link] = append(c.rounds[link], m.round[link])
 
+	if link == newLink && len(c.rounds[newLink]) == 2 && len(c.rounds[oldLink]) < 2 {
+		m.extras++
+	}
+
 	paired := !c.repeats() && len(c.rounds[1-link]) == 1
 	switch {
 	case paired:
@@ -126,48 +131,58 @@ func (m *matcher) add(link int, s *subscription, f *proto.Frame) {
 	m.repeats = m.repeats || c.repeats()
 }
 
-// onlyBy returns the intervals, in order, of the messages that only link has
-// brought. Identical messages are no evidence, and are left out.
-func (m *matcher) onlyBy(link int) (rounds []int) {
+// onlyBy returns the intervals, in order and from the given one on, of the messages
+// that only link has brought. Identical messages are no evidence, and are left out.
+func (m *matcher) onlyBy(link, first int) (rounds []int) {
 	for c := range m.uneven {
-		if !c.sub.ended {
-			rounds = append(rounds, c.rounds[link]...)
+		if own := c.rounds[link]; len(own) > 0 && own[0] >= first && !c.sub.ended {
+			rounds = append(rounds, own[0])
 		}
 	}
 	slices.Sort(rounds)
 	return slices.Compact(rounds)
 }
 
-// agreeFrom reports whether there is a window, from the given interval on, without
-// any of the intervals in which a copy is missing.
-func (m *matcher) agreeFrom(first int, missing []int) bool {
-	for i, end := range append(missing, m.rounds()) {
-		end = min(end, m.rounds())
-		needed := window
-		if i > 0 && m.lastPair < first {
-			needed = silentWindow
+// run is a stretch of intervals, from first up to end.
+type run struct{ first, end int }
+
+// agreement returns the first run, from the given interval on, in which no copy is
+// missing and which enough accepts.
+func (m *matcher) agreement(first int, missing []int, enough func(r run, length time.Duration) bool) (run, bool) {
+	for _, end := range append(missing, m.rounds()) {
+		r := run{first, min(end, m.rounds())}
+		if r.end > r.first && enough(r, m.began[r.end].Sub(m.began[r.first])) {
+			return r, true
 		}
-		if end > first && m.began[end].Sub(m.began[first]) >= needed {
-			return true
-		}
-		first = max(first, end+1)
+		first = max(first, r.end+1)
 	}
-	return false
+	return run{}, false
 }
 
 // newHasCaughtUp reports whether the new link has brought all that the old one did
-// in some window. Each publisher's messages come in order, so it has then also
-// brought all that it had from before the count began.
-func (m *matcher) newHasCaughtUp() bool {
-	missing := slices.DeleteFunc(m.onlyBy(oldLink), func(round int) bool { return round < m.joined })
-	return m.agreeFrom(m.joined, missing)
+// in a window from the given interval on. Each publisher's messages come in order,
+// so it has then also brought all that it had from before.
+func (m *matcher) newHasCaughtUp(first int) bool {
+	missing := m.onlyBy(oldLink, first)
+	silent := len(missing) > 0 && m.lastPair < first // Silence shows little while a copy is missing.
+	_, ok := m.agreement(first, missing, func(r run, length time.Duration) bool {
+		recent := r.end >= m.rounds()-1 || time.Since(m.began[r.end]) < window/2
+		return length >= window && recent && !silent || length >= longWindow
+	})
+	return ok
 }
 
-// oldHasCaughtUp reports whether the old link has brought all that it is going to
-// of what the new one brought before m.caughtUp.
-func (m *matcher) oldHasCaughtUp() bool {
-	missing := m.onlyBy(newLink)
-	return len(missing) == 0 || missing[0] >= m.caughtUp || m.agreeFrom(m.caughtUp, missing)
+// oldHasCaughtUp reports whether the old link has brought all that the new one did
+// before the interval end. What it has passed over for a long window, it delivered
+// before the count began.
+func (m *matcher) oldHasCaughtUp(end int) bool {
+	missing := m.onlyBy(newLink, m.staleEnd)
+	if len(missing) == 0 || missing[0] >= end {
+		return true
+	}
+	r, ok := m.agreement(end, missing, func(_ run, length time.Duration) bool { return length >= longWindow })
+	m.staleEnd = max(m.staleEnd, r.first)
+	return ok
 }
 
 // headStart returns how many copies of c the old link has brought that the new one
@@ -178,7 +193,7 @@ func (m *matcher) headStart(c *content) int {
 		switch byOld, byNew := c.rounds[oldLink], c.rounds[newLink]; {
 		case len(byNew) == 0 && byOld[0] < m.joined:
 			return 1
-		case len(byOld) == 0 && byNew[0] < m.caughtUp:
+		case len(byOld) == 0 && byNew[0] < m.staleEnd:
 			return -1
 		}
 		return 0

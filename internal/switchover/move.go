@@ -19,10 +19,7 @@ const (
 	pendingDeadAfter = 2 * time.Second
 	// spreadTime is how long a subscription is on both links before it leaves the
 	// old one. Nothing shows when a third node has learnt of it.
-	spreadTime = 60 * time.Millisecond
-	// leaveTime is how long other nodes may go on routing jobs to a queue member
-	// that has left.
-	leaveTime = 15 * time.Millisecond
+	spreadTime = 50 * time.Millisecond
 	// replyTime is how long the old link of a hand-over still takes replies to the
 	// client's requests. It is JetStream's default timeout.
 	replyTime = 5 * time.Second
@@ -111,7 +108,10 @@ func (m *move) run() {
 		m.awaitAgreement()
 	default:
 		m.pause(time.Until(m.joinedAt.Add(spreadTime)))
-		m.leaveQueues()
+		if hadQueues := m.leaveQueues(); hadQueues {
+			m.round()
+			m.pause(window)
+		}
 	}
 
 	// The last round shows that the old server has all the client's publishes and,
@@ -195,15 +195,13 @@ func (m *move) withdraw() {
 	}
 }
 
-// leaveQueues takes the queue members off the old link. The old server passes on
-// the jobs that were routed to it for them, and the new server then gives those
-// to its plain subscriptions a second time. So this comes before the others leave.
-func (m *move) leaveQueues() {
+// leaveQueues takes the queue members off the old link, and reports whether there
+// were any. The old server passes on the jobs that are still routed to it for them,
+// and the new server then gives those to its plain subscriptions a second time. So
+// this comes well before the others leave.
+func (m *move) leaveQueues() bool {
 	m.leave(func(s *subscription) bool { return s.queue != "" && m.to.subs[s.sid] != nil })
-	if len(m.left) > 0 {
-		m.pause(leaveTime)
-		m.round()
-	}
+	return len(m.left) > 0
 }
 
 // leave ends some subscriptions on the old link. A limited queue member stays

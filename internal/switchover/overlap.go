@@ -19,6 +19,9 @@ const (
 	refusalMemory = time.Hour
 
 	roundPause = 2 * time.Millisecond
+	// maxPasses bounds the wait for second copies to stop, since a publisher may
+	// send each message twice.
+	maxPasses = 10
 	// Identical messages are compared in rounds without a pause, so that some fall
 	// into their gaps: in maxSamples of them, or as many as sampleTime allows, but
 	// at least minSamples.
@@ -96,11 +99,18 @@ func (m *move) patience() time.Duration { return agreePatience + 10*m.rtt }
 func (m *move) awaitAgreement() {
 	match := m.match
 	match.joined = match.rounds() + 1
-	m.roundsUntil(roundPause, func() bool { return time.Since(m.joinedAt) >= spreadTime && match.newHasCaughtUp() })
+	m.roundsUntil(roundPause, func() bool { return time.Since(m.joinedAt) >= spreadTime })
+	m.catchUp(match.joined)
 
-	m.leaveQueues()
-	match.caughtUp = match.rounds()
-	m.roundsUntil(roundPause, match.oldHasCaughtUp)
+	if hadQueues := m.leaveQueues(); hadQueues {
+		// The links have to agree again, at a time when no node routes jobs to the old
+		// server any more. Second copies on the new link show that one still does.
+		m.round()
+		for pass, extras := 0, -1; pass < maxPasses && extras != match.extras; pass++ {
+			extras = match.extras
+			m.catchUp(match.rounds())
+		}
+	}
 
 	match.sampleFrom = match.rounds() + 1
 	start := time.Now()
@@ -109,6 +119,18 @@ func (m *move) awaitAgreement() {
 		return !match.repeats || samples >= maxSamples || samples >= minSamples && time.Since(start) >= sampleTime
 	})
 	match.probed = m.probing
+	if errors.Is(m.fallback, errNoAgreement) {
+		// Any copy may yet come, and any that has may be old.
+		match.joined, match.staleEnd = 0, match.rounds()
+	}
+}
+
+// catchUp waits until each link has brought what the other has, going by the
+// intervals from first on.
+func (m *move) catchUp(first int) {
+	m.roundsUntil(roundPause, func() bool { return m.match.newHasCaughtUp(first) })
+	end := m.match.rounds()
+	m.roundsUntil(roundPause, func() bool { return m.match.oldHasCaughtUp(end) })
 }
 
 // roundsUntil makes rounds until done reports true. If that takes too long, the
