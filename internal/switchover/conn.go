@@ -116,7 +116,7 @@ func New(l *dial.Link, opts Options, previous *Conn) *Conn {
 	defer c.mu.Unlock()
 	c.current = c.attach(l, opts.DeadAfter)
 	if previous != nil {
-		c.onClusterChange(false)
+		c.consumers.changedAt = c.born
 	}
 	return c
 }

@@ -14,16 +14,8 @@ import (
 // moved never does, and a server that restarts can leave a reader waiting for
 // ever. So the Conn follows the readers, and restarts those that need it.
 
-const (
-	checkEvery = 250 * time.Millisecond
-	// pullCheckTime is how long after a change in the cluster a pull can vanish.
-	pullCheckTime = 2 * time.Second
-	// pushCheckTime is how long after one a server can still shut down: lame duck
-	// mode lasts for up to two minutes by default.
-	pushCheckTime = 150 * time.Second
-
-	maxOrdered = 1 << 10
-)
+// maxOrdered is how many ordered consumers are followed.
+const maxOrdered = 1 << 10
 
 // consumers is what is known of the client's ordered consumers. Those are kept in
 // one server's memory, and the client makes another if it is told that one is gone.
@@ -33,7 +25,6 @@ type consumers struct {
 	ordered map[string]string
 
 	changedAt time.Time // of the last change in the cluster
-	checking  bool      // a timer runs checkReaders
 	forbidden bool      // a server has refused a check
 }
 
@@ -101,7 +92,8 @@ func (c *Conn) onCreate(call string, f *proto.Frame) {
 func (c *Conn) resumeReader(s *subscription) {
 	for name, subject := range c.consumers.ordered {
 		if subject == s.subject {
-			s.reader = &reader{conn: c, sub: s, consumer: name, pushed: true, heard: time.Now(), atRisk: true}
+			s.reader = &reader{conn: c, sub: s, consumer: name, pushed: true, heard: time.Now()}
+			s.reader.startChecks()
 		}
 	}
 }
@@ -113,36 +105,12 @@ func (c *Conn) dropReader(s *subscription) {
 }
 
 // onClusterChange starts to check the readers, because a server is leaving or the
-// client has left one. otherCluster says that no pull has come along.
-func (c *Conn) onClusterChange(otherCluster bool) {
+// client has left one.
+func (c *Conn) onClusterChange() {
 	c.consumers.changedAt = time.Now()
 	for _, s := range c.subs.bySID {
-		if r := s.reader; r != nil {
-			r.atRisk = r.atRisk || r.pushed || r.overlapping || otherCluster
+		if s.reader != nil {
+			s.reader.startChecks()
 		}
-	}
-	if !c.consumers.checking {
-		c.checkReaders()
-	}
-}
-
-func (c *Conn) checkReaders() {
-	since := time.Since(c.consumers.changedAt)
-	// After a reconnect, the client has yet to subscribe.
-	more := len(c.subs.bySID) == 0 && len(c.consumers.ordered) > 0 && since < pullCheckTime
-	for _, s := range c.subs.bySID {
-		r := s.reader
-		if r == nil || !r.atRisk {
-			continue
-		}
-		r.atRisk = since < pullCheckTime || r.pushed && since < pushCheckTime && !c.consumers.forbidden
-		more = more || r.atRisk
-		if r.atRisk && time.Since(r.heard) >= silentTime {
-			r.check()
-		}
-	}
-	c.consumers.checking = more
-	if more {
-		c.after(checkEvery, c.checkReaders)
 	}
 }

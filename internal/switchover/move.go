@@ -321,7 +321,7 @@ func (m *move) swap() {
 			}
 		}
 	}
-	c.onClusterChange(!m.overlapping && obstacle(from, to) != nil)
+	c.onClusterChange()
 	go c.retire(from, keep)
 }
 

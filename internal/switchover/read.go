@@ -247,7 +247,7 @@ func (c *Conn) onInfo(l *link, arg []byte) {
 	info, _ := l.Info()
 	peerLeft := slices.ContainsFunc(before.ConnectURLs, func(url string) bool { return !slices.Contains(info.ConnectURLs, url) })
 	if peerLeft || info.LameDuckMode != before.LameDuckMode {
-		c.onClusterChange(false)
+		c.onClusterChange()
 	}
 }
 

@@ -13,13 +13,12 @@ import (
 // The statuses that a reader acts on.
 const (
 	statusControl      = 100
+	statusNoMessages   = 404
 	statusConflict     = 409
 	statusNoResponders = 503
 )
 
 const (
-	// silentTime is how long a reader at risk may get nothing before it is checked.
-	silentTime = 400 * time.Millisecond
 	// A pull that nobody answers is sent again after firstRetry, and then at twice
 	// the time, up to lastRetry. A server that is shutting down swallows one that
 	// comes sooner than that.
@@ -40,7 +39,7 @@ type reader struct {
 	consumer string // "stream.consumer"
 	pushed   bool   // it is an ordered push consumer, as a KV watcher has
 	heard    time.Time
-	atRisk   bool // the cluster has changed in a way that could have stopped it
+	checks
 
 	// The rest is about pulls: the latest, and what is left of all of them.
 	subject         string
@@ -48,20 +47,19 @@ type reader struct {
 	messages, bytes int
 	limitsBytes     bool
 	expires         time.Time
-	// overlapping says that several pulls are open. A consumer's followers know
-	// them by their reply subject, and forget all when one is done. After a change
-	// of leader the others are then gone without a status.
-	overlapping bool
-	lost        int // messages that were asked for in pulls which no server has
-	failures    int // in a row
+	heartbeat       time.Duration
+	noWait          bool
+	lost            int // messages that were asked for in pulls which no server has
+	failures        int // in a row
 }
 
 func (c *Conn) onPull(s *subscription, consumer string, f *proto.Frame) {
 	var pull struct {
-		Batch    int           `json:"batch"`
-		MaxBytes int           `json:"max_bytes"`
-		Expires  time.Duration `json:"expires"`
-		NoWait   bool          `json:"no_wait"`
+		Batch     int           `json:"batch"`
+		MaxBytes  int           `json:"max_bytes"`
+		Expires   time.Duration `json:"expires"`
+		Heartbeat time.Duration `json:"idle_heartbeat"`
+		NoWait    bool          `json:"no_wait"`
 	}
 	if json.Unmarshal(f.Data(), &pull) != nil || pull.Batch <= 0 {
 		s.reader = nil
@@ -71,17 +69,20 @@ func (c *Conn) onPull(s *subscription, consumer string, f *proto.Frame) {
 		s.reader = &reader{conn: c, sub: s, consumer: consumer}
 	}
 	r, now := s.reader, time.Now()
-	r.overlapping = r.wantsMore() && now.Before(r.expires)
-	if !r.overlapping {
+	if !r.wantsMore() || now.After(r.expires) {
 		r.messages, r.bytes, r.lost = 0, 0, 0
 	}
 	r.subject, r.request = string(f.Subject), append(r.request[:0], f.Data()...)
 	r.messages, r.bytes, r.limitsBytes = r.messages+pull.Batch, r.bytes+pull.MaxBytes, pull.MaxBytes > 0
-	r.heard, r.expires = now, now.Add(pull.Expires)
+	r.open = r.open && r.heard.After(r.asked) // The new pull is no answer to a check.
+	r.heard, r.expires, r.heartbeat, r.noWait = now, now.Add(pull.Expires), pull.Heartbeat, pull.NoWait
 	if pull.Expires <= 0 && pull.NoWait {
 		r.expires = now.Add(noWaitTime)
 	} else if pull.Expires <= 0 {
 		r.expires = now.Add(endlessTime)
+	}
+	if now.Sub(c.consumers.changedAt) < pullRiskTime {
+		r.startChecks()
 	}
 }
 
@@ -90,11 +91,14 @@ func (r *reader) wantsMore() bool { return r.messages > 0 && (!r.limitsBytes || 
 // onMessage acts on a message or a status, and reports whether the client gets it.
 func (r *reader) onMessage(f *proto.Frame, now time.Time) bool {
 	code, description := f.Status()
-	r.heard = now
+	if r.answersCheck(code, description) {
+		return false
+	}
+	r.heard, r.open = now, r.open && code == 0
 	switch {
 	case r.pushed && code == statusNoResponders:
 		// A heartbeat that is ahead of the deliveries makes the client start anew.
-		r.atRisk = false
+		r.riskSince = time.Time{}
 		r.tell("100 Idle Heartbeat", "Nats-Last-Consumer: 999999999999999999")
 		return false
 	case r.pushed:
@@ -106,9 +110,8 @@ func (r *reader) onMessage(f *proto.Frame, now time.Time) bool {
 		r.retryAfter(0)
 		return false
 	case code == statusConflict && r.wantsMore() && strings.EqualFold(description, "Server Shutdown"):
-		r.failures, r.atRisk = 0, true
+		r.failures = 0
 		r.retryAfter(lastRetry)
-		r.conn.onClusterChange(false)
 		return false
 	}
 
@@ -153,24 +156,10 @@ func (r *reader) retryAfter(pause time.Duration) {
 	if !waiting {
 		r.conn.after(pause, func() {
 			batch := min(r.lost, r.messages)
-			r.lost, r.overlapping = 0, false
+			r.lost = 0
 			r.pull(batch)
+			r.startChecks() // The pull can reach a server that is about to drop it.
 		})
-	}
-}
-
-// check is called while a reader at risk gets nothing.
-func (r *reader) check() {
-	r.heard = time.Now()
-	switch {
-	case r.pushed:
-		// Only a living consumer listens on its flow control subject. It ignores a
-		// message that it has not asked for.
-		r.conn.current.sendf("PUB $JS.FC.%s.%s %s 0\r\n\r\n", r.consumer, checkToken, r.sub.subject)
-	case r.lost == 0 && time.Now().Before(r.expires):
-		// The pulls may well be alive. A reconnect too would ask a second time.
-		r.atRisk = false
-		r.pull(r.messages)
 	}
 }
 
@@ -184,24 +173,26 @@ func (r *reader) pull(batch int) {
 		r.expire()
 		return
 	}
-	// The client's own pull has been through the parser.
+	fields := map[string]int64{"batch": int64(batch)}
+	if !r.noWait {
+		// A server takes no heartbeat that is longer than half the time.
+		fields["expires"], fields["idle_heartbeat"] = int64(left), int64(min(r.heartbeat, left/2))
+	}
+	r.heard, r.open = time.Now(), false
+	r.send(fields, r.noWait)
+}
+
+// send publishes the client's latest pull with other values. It keeps what else
+// that has, such as a priority group.
+func (r *reader) send(fields map[string]int64, noWait bool) {
 	var request map[string]json.RawMessage
-	_ = json.Unmarshal(r.request, &request)
-	set := func(key string, n int64) { request[key] = strconv.AppendInt(nil, n, 10) }
-	number := func(key string) int64 {
-		n, _ := strconv.ParseInt(string(request[key]), 10, 64)
-		return n
+	_ = json.Unmarshal(r.request, &request) // It has been through the parser before.
+	fields["max_bytes"] = int64(r.bytes)
+	for key, n := range fields {
+		request[key] = strconv.AppendInt(nil, n, 10)
 	}
-	set("batch", int64(batch))
-	if r.limitsBytes {
-		set("max_bytes", int64(r.bytes))
-	}
-	if number("expires") > 0 {
-		set("expires", int64(left))
-		set("idle_heartbeat", min(number("idle_heartbeat"), int64(left/2))) // A server takes no longer one.
-	}
+	request["no_wait"] = strconv.AppendBool(nil, noWait)
 	data, _ := json.Marshal(request)
-	r.heard = time.Now()
 	r.conn.current.sendf("PUB %s %s %d\r\n%s\r\n", r.subject, r.sub.subject, len(data), data)
 }
 
