@@ -29,6 +29,7 @@ var errNothingReady = errors.New("natscout: no connection is ready")
 // nats.go calls both from one goroutine at a time, which owns the search.
 type bridge struct {
 	user    nats.Options
+	engine  *engine.Engine
 	session *engine.Session
 	nc      *nats.Conn
 	opened  chan struct{} // closed once nc is set
@@ -95,9 +96,9 @@ func (b *bridge) moved(move failover.Moved) {
 }
 
 // open starts nats.go on the outcome of the first search.
-func (b *bridge) open(session *engine.Session, first outcome) (*nats.Conn, error) {
+func (b *bridge) open(eng *engine.Engine, session *engine.Session, first outcome) (*nats.Conn, error) {
 	defer close(b.opened)
-	b.session = session
+	b.engine, b.session = eng, session
 
 	o := withoutAdopted(b.user)
 	o.Servers = []string{nats.DefaultURL} // never dialled
@@ -112,14 +113,35 @@ func (b *bridge) open(session *engine.Session, first outcome) (*nats.Conn, error
 	}
 	b.dialErr = first.err
 	if first.err == nil {
-		o.Servers, b.conn = pool(first.stream), newPlayback(first.stream)
+		o.Servers, b.conn = pool(first.stream), newPlayback(first.stream, b.watchForClose)
 	} else if strings.Contains(first.err.Error(), "connection refused") {
 		b.dialErr = unrefused{first.err}
+	}
+
+	if first.err != nil {
+		go b.watchForClose()
 	}
 
 	var err error
 	b.nc, err = o.Connect()
 	return b.nc, err
+}
+
+// watchForClose ends the engine if nats.go is closed before it is connected again.
+// While it is connected it closes its stream, so no goroutine has to wait for that.
+func (b *bridge) watchForClose() {
+	<-b.opened
+	if b.nc == nil {
+		return
+	}
+	changed := b.nc.StatusChanged(nats.CONNECTED, nats.CLOSED)
+	defer b.nc.RemoveStatusListener(changed)
+	if !b.nc.IsClosed() {
+		<-changed
+	}
+	if b.nc.IsClosed() {
+		b.engine.Close()
+	}
 }
 
 // unrefused keeps an error from nats.go's first connect, which replaces any
@@ -172,7 +194,7 @@ func (b *bridge) prepare(int) time.Duration {
 			return 0
 		}
 		_ = b.nc.SetServerPool(pool(o.stream)) // It fails only once closed.
-		b.conn = newPlayback(o.stream)
+		b.conn = newPlayback(o.stream, b.watchForClose)
 		return 0
 	}
 }

@@ -65,19 +65,11 @@ func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
 	c := &Conn{engine: eng, session: eng.Session(b.client(cfg))}
 	stream, err := c.session.Connect(ctx, engine.Limits{Rounds: 1})
 	if err == nil || o.RetryOnFailedConnect && ctx.Err() == nil {
-		c.Conn, err = b.open(c.session, outcome{stream, err})
+		c.Conn, err = b.open(eng, c.session, outcome{stream, err})
 	}
 	if err != nil {
 		eng.Close()
 		return nil, err
 	}
-
-	closed := c.StatusChanged(nats.CLOSED)
-	go func() {
-		if !c.IsClosed() {
-			<-closed
-		}
-		eng.Close()
-	}()
 	return c, nil
 }

@@ -14,11 +14,12 @@ type playback struct {
 	*switchover.Conn
 	greeting []byte
 	loggedIn bool
+	onClose  func() // runs on a goroutine of its own
 }
 
-func newPlayback(stream *switchover.Conn) *playback {
+func newPlayback(stream *switchover.Conn, onClose func()) *playback {
 	info, _ := stream.Link().Info()
-	return &playback{Conn: stream, greeting: append(info.Line(), proto.PongLine...)}
+	return &playback{Conn: stream, greeting: append(info.Line(), proto.PongLine...), onClose: onClose}
 }
 
 func (c *playback) Read(p []byte) (int, error) {
@@ -39,4 +40,10 @@ func (c *playback) Write(p []byte) (int, error) {
 	}
 	c.loggedIn = bytes.HasSuffix(p, []byte(proto.PingLine))
 	return len(p), nil
+}
+
+func (c *playback) Close() error {
+	err := c.Conn.Close()
+	go c.onClose()
+	return err
 }

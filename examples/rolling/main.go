@@ -5,8 +5,8 @@
 //
 //	go run ./examples/rolling
 //
-// It exits with status 1 if natscout does not recover, or if a message comes
-// twice. All use of natscout is in this file; the others stand in for your
+// It exits with status 1 if natscout does not recover, or if the rolling restart
+// costs it anything. All use of natscout is in this file; the others stand in for your
 // infrastructure and workload.
 package main
 
@@ -36,10 +36,7 @@ const prefix = "/nats/servers/"
 func connect(ctx context.Context, client *clientv3.Client, onEvent func(failover.Event)) (*natsconn.Conn, error) {
 	return natsconn.Connect(ctx, natsconn.Config{
 		Backends: []discovery.Backend{etcd.New(client, prefix)},
-		// The rest is optional.
-		Seamless:   true,                   // overlap the servers in a planned move
-		MoveWindow: 400 * time.Millisecond, // well inside the servers' grace period
-		OnEvent:    onEvent,
+		OnEvent:  onEvent, // This is optional.
 	})
 }
 
@@ -104,10 +101,8 @@ func narrate(log *timeline, site *site, e failover.Event) {
 	case failover.Connected:
 		log.note("connected to %s at %s in %v", site.names(e.Server), e.Server, e.Duration.Round(100*time.Microsecond))
 	case failover.Moved:
-		if e.Seamless {
-			log.note("moved from %s to %s seamlessly", site.names(e.From), site.names(e.To))
-		} else {
-			log.note("moved from %s to %s with a reconnect:", site.names(e.From), site.names(e.To))
+		log.note("moved from %s to %s", site.names(e.From), site.names(e.To))
+		if e.Fallback != nil {
 			log.note("  %.62v", e.Fallback)
 		}
 	}

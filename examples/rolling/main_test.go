@@ -57,14 +57,7 @@ func TestClientOutlivesEveryServer(t *testing.T) {
 		assert.Zero(t, s.duplicated)
 	}
 	assert.Positive(t, stock.reconnects)
-	// On a busy machine a move may fall back, which promises less.
-	if ours.reconnects == 0 {
-		assert.Contains(t, restart, "seamlessly")
-		assert.Zero(t, ours.lost, restart)
-		assert.Zero(t, ours.failed, restart)
-	} else {
-		assert.Regexp(t, `with a reconnect|lost new\d`, restart)
-	}
+	assert.Equal(t, score{messages: ours.messages, requests: ours.requests}, ours, restart)
 	assert.Equal(t, fmt.Sprintf("natscout: %v; nats.go: %v", ours, stock), lines[len(lines)-1])
 }
 
@@ -94,9 +87,11 @@ func TestSeriesCountsGapsAndCopies(t *testing.T) {
 	assert.Equal(t, []int{3, 1, 2}, []int{sent, lost, duplicated})
 }
 
-func TestDuplicateIsAnError(t *testing.T) {
-	require.NoError(t, report(newTimeline(t.Output()), score{lost: 1}, score{duplicated: 1}))
-	require.ErrorContains(t, report(newTimeline(t.Output()), score{duplicated: 2}, score{}), "duplicates: 2")
+func TestAnyCostIsAnError(t *testing.T) {
+	require.NoError(t, report(newTimeline(t.Output()), score{messages: 1}, score{duplicated: 1}))
+	for _, ours := range []score{{lost: 1}, {duplicated: 1}, {failed: 1}, {reconnects: 1}} {
+		require.ErrorContains(t, report(newTimeline(t.Output()), ours, score{}), "noticed")
+	}
 }
 
 func TestStepFailsIfClientDoesNotRecover(t *testing.T) {

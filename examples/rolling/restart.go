@@ -56,7 +56,7 @@ func rollingRestart(ctx context.Context, site *site, nc *nats.Conn, log *timelin
 	return ours, stock, nil
 }
 
-// report prints the scores, and fails if natscout let a message through twice.
+// report prints the scores, and fails unless the restart has cost natscout nothing.
 func report(log *timeline, ours, stock score) error {
 	const columns = "%-8v %9v %6v %11v %9v %7v %11v\n"
 	var table strings.Builder
@@ -67,8 +67,8 @@ func report(log *timeline, ours, stock score) error {
 	row("natscout", ours)
 	row("nats.go", stock)
 	log.end("%s\nnatscout: %v; nats.go: %v", &table, ours, stock)
-	if ours.duplicated > 0 {
-		return fmt.Errorf("natscout saw duplicates: %d", ours.duplicated)
+	if ours.lost+ours.duplicated+ours.failed > 0 || ours.reconnects > 0 {
+		return fmt.Errorf("the application noticed the restart: %v", ours)
 	}
 	return nil
 }

@@ -25,8 +25,8 @@ const (
 	hiddenNode = "hidden"
 
 	// gracePeriod is how long a node in lame duck mode keeps its clients. A
-	// server's default is 10s.
-	gracePeriod = 2 * time.Second
+	// server's default is 10s. It has to outlast Config.MoveWindow.
+	gracePeriod = 3 * time.Second
 )
 
 // site is the infrastructure: embedded NATS clusters, and an etcd that lists

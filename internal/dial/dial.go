@@ -11,6 +11,7 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/internal/proto"
 )
 
 const (
@@ -154,7 +155,7 @@ func (r *route) open(ctx context.Context, endpoint string) (*Link, *failover.Att
 	if err != nil {
 		return nil, r.fail(stage, err)
 	}
-	l := &Link{route: r, endpoint: endpoint, socket: socket, conn: socket}
+	l := &Link{route: r, endpoint: endpoint, socket: socket, conn: socket, frames: new(proto.Reader)}
 	if r.proxy != nil {
 		if err := l.step(ctx, failover.StageProxy, l.tunnel); err != nil {
 			return nil, err

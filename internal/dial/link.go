@@ -53,8 +53,8 @@ type Link struct {
 	ws       *websocket.Conn
 	direct   atomic.Bool // the server has announced the address that was used
 
-	frames proto.Reader // of the handshake
-	unread []byte       // what came behind the handshake's last frame
+	frames *proto.Reader // of the handshake; nil after it
+	unread []byte        // what came behind the handshake's last frame
 
 	greetRTT, rtt time.Duration // of the first step, and of the login
 	secrets       []string

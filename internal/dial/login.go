@@ -47,7 +47,7 @@ func (l *Link) gather(ctx context.Context) (proto.Credentials, error) {
 // whose client certificate, Cookie or Authorization header would vouch for them.
 func (l *Link) LoginAs(ctx context.Context, hello Hello, creds proto.Credentials) *failover.AttemptError {
 	return l.step(ctx, failover.StageLogin, func(context.Context) error {
-		vouches := l.tlsConn != nil && (len(l.tls.Certificates) > 0 || l.tls.GetClientCertificate != nil)
+		vouches := l.tlsConn != nil && l.tls != nil && (len(l.tls.Certificates) > 0 || l.tls.GetClientCertificate != nil)
 		for name := range l.request.Header {
 			vouches = vouches || strings.EqualFold(name, "Cookie") || strings.EqualFold(name, "Authorization")
 		}
@@ -84,7 +84,7 @@ func (l *Link) logIn(hello Hello, creds proto.Credentials) error {
 		return err // even after sendErr: a server says why before it hangs up
 	}
 	l.rtt = time.Since(start)
-	l.unread, l.frames = bytes.Clone(l.frames.Buffered()), proto.Reader{}
+	l.unread, l.frames = bytes.Clone(l.frames.Buffered()), nil
 	return sendErr
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 
 	"github.com/nats-io/nats.go"
 
@@ -18,8 +19,8 @@ import (
 // RequiresTLS reports whether s asks for TLS, whatever the URL says.
 func RequiresTLS(s discovery.Settings) bool { return s.TLS != nil || s.GetTLS != nil || s.TLSFirst }
 
-// prepareTLS settles this attempt's TLS configuration. There is one even when
-// the settings ask for none, since the server may.
+// prepareTLS settles this attempt's TLS configuration. It stays nil if the
+// settings have none, though the server may yet ask for TLS.
 func (r *route) prepareTLS(ctx context.Context) error {
 	s := r.Settings
 	r.tlsRequired = r.addr.Secure() || RequiresTLS(s)
@@ -33,10 +34,7 @@ func (r *route) prepareTLS(ctx context.Context) error {
 			return fmt.Errorf("loading the TLS configuration: %w", err)
 		}
 	}
-	if r.tls = cfg.Clone(); r.tls == nil {
-		r.tls = &tls.Config{MinVersion: tls.VersionTLS12}
-	}
-	r.tls.ServerName = cmp.Or(r.tls.ServerName, s.TLSName, r.addr.Host)
+	r.tls = cfg.Clone()
 	return nil
 }
 
@@ -55,12 +53,26 @@ func (l *Link) upgradeToTLS(ctx context.Context) error {
 }
 
 func (l *Link) startTLS(ctx context.Context) error {
-	l.tlsConn = tls.Client(&readAhead{Conn: l.conn}, l.tls)
+	cfg := l.tls.Clone()
+	if cfg == nil {
+		cfg = &tls.Config{MinVersion: tls.VersionTLS12}
+	}
+	cfg.ServerName = cmp.Or(cfg.ServerName, l.Settings.TLSName, l.addr.Host)
+	if l.addr.WebSocket() {
+		cfg.NextProtos = withoutHTTP2(cfg.NextProtos)
+	}
+	l.tlsConn = tls.Client(&readAhead{Conn: l.conn}, cfg)
 	l.conn = l.tlsConn
 	// The handshake runs the user's callbacks, which closing the socket does
 	// not interrupt.
 	_, err := guard.Call(ctx, func() (struct{}, error) { return struct{}{}, l.tlsConn.Handshake() }, nil)
 	return tlsError(err)
+}
+
+// withoutHTTP2 is for a configuration that is shared with an HTTP client. HTTP/2
+// has neither an upgrade nor a plain CONNECT.
+func withoutHTTP2(protocols []string) []string {
+	return slices.DeleteFunc(slices.Clone(protocols), func(p string) bool { return p == "h2" })
 }
 
 func tlsError(err error) error {

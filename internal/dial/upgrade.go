@@ -48,13 +48,7 @@ func (r *route) prepareUpgrade(ctx context.Context) error {
 		return fmt.Errorf("getting the WebSocket headers: %w", err)
 	}
 	r.request = websocket.Request{URL: u, Header: header, Compression: s.Compression, NoMasking: s.NoMasking}
-	// A configuration shared with an HTTP client may offer HTTP/2, which has no upgrade.
-	r.tls.NextProtos = withoutHTTP2(r.tls.NextProtos)
 	return nil
-}
-
-func withoutHTTP2(protocols []string) []string {
-	return slices.DeleteFunc(slices.Clone(protocols), func(p string) bool { return p == "h2" })
 }
 
 func (r *route) upgradeURL(override string) (*url.URL, error) {
@@ -65,7 +59,8 @@ func (r *route) upgradeURL(override string) (*url.URL, error) {
 	if r.dialer.Leaf {
 		prefix := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), leafPath)
 		u.RawPath = prefix + leafPath
-		if u.Path, err = url.PathUnescape(u.RawPath); err != nil {
+		u.Path, err = url.PathUnescape(u.RawPath)
+		if err != nil {
 			return nil, err
 		}
 	}

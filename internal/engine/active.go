@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/switchover"
@@ -24,7 +23,6 @@ type activeLink struct {
 	client  Client
 	stream  *switchover.Conn
 	link    *dial.Link
-	server  discovery.Server
 	key     string
 	since   time.Time
 
@@ -42,7 +40,7 @@ type activeLink struct {
 // move that has led to it, or nil.
 func (s *Session) activate(stream *switchover.Conn, l *dial.Link, q *search, moved *failover.Moved) {
 	e := s.engine
-	a := &activeLink{session: s, client: q.client, stream: stream, link: l, server: l.Server, key: l.Server.Key(), since: time.Now()}
+	a := &activeLink{session: s, client: q.client, stream: stream, link: l, key: l.Server.Key(), since: time.Now()}
 	a.ctx, a.cancel = context.WithCancelCause(context.Background())
 	a.mover = newMailbox(func(struct{}) { a.moveWhileDue() })
 	e.mu.Lock()
@@ -51,21 +49,20 @@ func (s *Session) activate(stream *switchover.Conn, l *dial.Link, q *search, mov
 
 	s.mu.Lock()
 	first := s.server.URL == ""
-	s.active, s.stream, s.server, s.flaps = a, stream, a.server, 0
+	s.active, s.stream, s.server, s.flaps = a, stream, a.link.Server, 0
 	e.events.emit(failover.Connected{
-		Server: a.server.Clone(), Reason: cmp.Or(q.after, q.reason), Transport: l.Transport(),
+		Server: a.link.Server.Clone(), Reason: cmp.Or(q.after, q.reason), Transport: l.Transport(),
 		Attempts: q.attempts, Duration: q.found.Sub(q.since),
 	})
 	if moved != nil {
-		moved.To = a.server.Clone()
+		moved.To = a.link.Server.Clone()
 		e.events.emit(*moved)
 	}
 	s.mu.Unlock()
 
-	stop := context.AfterFunc(stream.Context(), a.end)
-	context.AfterFunc(a.ctx, func() { stop() })
-	if e.ctx.Err() != nil { // Close may have missed it.
+	if e.ctx.Err() != nil || stream.Err() != nil { // Close or OnEnd may have missed it.
 		_ = stream.Close()
+		a.end()
 		return
 	}
 	a.readInfo(first)
@@ -119,7 +116,7 @@ func (a *activeLink) end() {
 		defer s.mu.Unlock()
 		s.active, s.flaps = nil, flaps
 		if e.ctx.Err() == nil && !a.sentAway.Load() {
-			e.events.emit(failover.Disconnected{Server: a.server.Clone(), Err: cause})
+			e.events.emit(failover.Disconnected{Server: a.link.Server.Clone(), Err: cause})
 		}
 	})
 }

@@ -69,11 +69,18 @@ func (s *Session) Connect(ctx context.Context, limits Limits) (*switchover.Conn,
 }
 
 func (s *Session) hangUp() {
+	if stream := s.Stream(); stream != nil {
+		_ = stream.Close()
+	}
+	s.endActive()
+}
+
+// endActive records the end of the session's stream, if that has ended.
+func (s *Session) endActive() {
 	s.mu.Lock()
 	a := s.active
 	s.mu.Unlock()
-	if a != nil {
-		_ = a.stream.Close()
+	if a != nil && a.stream.Err() != nil {
 		a.end()
 	}
 }
@@ -96,6 +103,7 @@ func (s *Session) open(l *dial.Link) *switchover.Conn {
 			a.readInfo(false)
 		}
 	}
+	opts.OnEnd = s.endActive
 	var moved *failover.Moved
 	if departure != nil {
 		moved, q.after = &departure.moved, departure.moved.Reason

@@ -122,14 +122,14 @@ func (a *activeLink) move(ctx context.Context, q *search, run runRound) error {
 
 	err = a.findAndSwitch(ctx, q, run)
 	if err != nil && a.stream.Err() == nil && (q.reason != selector.ReasonRebalance || q.attempts > 0) {
-		s.engine.events.emit(failover.Stayed{Server: a.server.Clone(), Reason: q.reason, Err: err})
+		s.engine.events.emit(failover.Stayed{Server: a.link.Server.Clone(), Reason: q.reason, Err: err})
 	}
 	return err
 }
 
 func (a *activeLink) findAndSwitch(ctx context.Context, q *search, run runRound) error {
 	s, e := a.session, a.session.engine
-	moved := failover.Moved{From: a.server.Clone(), Reason: q.reason}
+	moved := failover.Moved{From: a.link.Server.Clone(), Reason: q.reason}
 	var failures []error
 	for range maxSwitches {
 		next, err := a.find(ctx, q, run)

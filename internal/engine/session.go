@@ -26,7 +26,7 @@ type Client struct {
 	Foreign func(*failover.AttemptError) bool
 
 	// Stream, if set, describes the client to a new stream on a link. The session sets
-	// DeadAfter, NoOverlap, Leaf and OnInfo.
+	// DeadAfter, NoOverlap, Leaf, OnInfo and OnEnd.
 	Stream func(*dial.Link) switchover.Options
 
 	// NoMove keeps the client on its server for as long as that lasts.
@@ -166,7 +166,7 @@ func (s *Session) Snapshot() failover.Snapshot {
 	snapshot := s.engine.Snapshot()
 	snapshot.Current = s.Server()
 	if a := s.activeLink(); a != nil {
-		snapshot.Connected, snapshot.Current, snapshot.Transport = true, a.server.Clone(), a.link.Transport()
+		snapshot.Connected, snapshot.Current, snapshot.Transport = true, a.link.Server.Clone(), a.link.Transport()
 	}
 	return snapshot
 }

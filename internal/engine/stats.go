@@ -49,7 +49,12 @@ func (r *record) fail(err error) { r.failures, r.lastErr, r.failedAt = r.failure
 func (st *stats) failed(key string, err error) { st.update(key, func(r *record) { r.fail(err) }) }
 
 func (st *stats) accepted(key string) {
-	st.update(key, func(r *record) { r.failures, r.lastErr, r.failedAt = 0, nil, time.Time{} })
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if r, known := st.records[key]; known { // An empty record would cost each connection a kilobyte.
+		r.failures, r.lastErr, r.failedAt = 0, nil, time.Time{}
+		st.records[key] = r
+	}
 }
 
 // lost records the end of a connection, and returns the server's flaps.

@@ -46,6 +46,8 @@ type Options struct {
 
 	// OnInfo is called without the lock when the current link has a new INFO.
 	OnInfo func()
+	// OnEnd is called on a goroutine of its own when the stream has ended.
+	OnEnd func()
 	// Fatal reports whether an -ERR should end the stream unseen by the client.
 	Fatal func(proto.ServerError) bool
 	// ToClient and ToServer may return other bytes for a frame that is no
@@ -219,6 +221,9 @@ func (c *Conn) end(cause error) {
 		l.end(cause)
 	}
 	c.cancel()
+	if c.opts.OnEnd != nil {
+		go c.opts.OnEnd()
+	}
 }
 
 // await waits until done reports true, and reports whether it did so before ctx
