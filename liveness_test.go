@@ -21,7 +21,7 @@ import (
 )
 
 // These tests show on real sockets that a dead link is left and a slow one is
-// not. The time bounds are tested on a fake clock, in internal/link.
+// not. The time bounds are tested on a fake clock, in internal/switchover.
 
 // connectInOrder connects to the first server that b lists.
 func connectInOrder(t *testing.T, cfg natsconn.Config, b discovery.Backend) *natsconn.Conn {

@@ -50,18 +50,18 @@ type Disconnected struct {
 
 // Moved reports a planned move. It follows the [Connected] event for To.
 //
-// A relay, and so a leaf node, moves by sending its local side away. It reports
-// that at once, and To is the server that it has found ready; the selector is
-// asked again when the local side is back.
+// A relay's local side that has to reconnect, such as a leaf node, has moved when
+// it is back.
 type Moved struct {
 	From, To discovery.Server
 	Reason   selector.Reason
-	// Seamless says that the application saw no reconnect.
+	// Seamless says that Config.Seamless has kept the move from the application.
 	Seamless bool
-	// Fallback says why not, if Config.Seamless is set.
+	// Fallback says why the move was not a clean overlap, so that the application
+	// may have noticed it. It is nil if Config.NoOverlap is the only reason.
 	Fallback error
-	// Duration is the time from the new server's login to its use. For a relay
-	// it is 0.
+	// Duration is the time from the new server's login to its use. It is 0 for a
+	// local side that has reconnected.
 	Duration time.Duration
 }
 
@@ -102,10 +102,10 @@ type BackendRecovered struct {
 	StaleFor time.Duration
 }
 
-// Step is a rung of the escalation ladder.
+// Step is what the engine does after a round has failed.
 type Step string
 
-// The rungs, in order.
+// The steps, in order.
 const (
 	StepBackends  Step = "ask_backends"
 	StepRefresher Step = "ask_refresher"
