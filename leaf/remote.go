@@ -28,6 +28,8 @@ type Remote struct {
 	Upstream failover.Config
 	// LocalAccount is the account to link. The default is the global account.
 	LocalAccount string
+	// Compression is the S2 mode of TCP and TLS links. The default is "s2_auto".
+	Compression server.CompressionOpts
 
 	// Hub makes this server the hub of the link, though it is the one to dial.
 	Hub bool
@@ -49,7 +51,10 @@ type remote struct {
 func (r Remote) open(ctx context.Context) (*remote, error) {
 	r.DenyImports, r.DenyExports = slices.Clone(r.DenyImports), slices.Clone(r.DenyExports)
 	token := rand.Text()
-	rl, err := relay.Listen(ctx, relay.Config{Upstream: r.Upstream, Leaf: true, Token: token})
+	rl, err := relay.Listen(ctx, relay.Config{
+		Upstream: r.Upstream, Leaf: true, Token: token,
+		Compression: r.Compression.Mode, CompressionThresholds: r.Compression.RTTThresholds,
+	})
 	if err != nil {
 		return nil, err
 	}

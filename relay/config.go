@@ -24,6 +24,12 @@ type Config struct {
 	// Leaf says that leaf nodes connect, not clients. Upstream then lists the
 	// hubs' leaf node or WebSocket ports.
 	Leaf bool
+	// Compression is the S2 mode of a leaf node's TCP and TLS links, by the names
+	// that nats-server has for them. The default is its default, "s2_auto".
+	Compression string
+	// CompressionThresholds are the round trips at which "s2_auto" takes each next
+	// level, as nats-server's rtt_thresholds.
+	CompressionThresholds []time.Duration
 
 	// Token is what a local side must show, as its token, password or lone
 	// user name, to borrow the logins and client certificates in Upstream.

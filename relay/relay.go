@@ -18,6 +18,7 @@ import (
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/proto"
 )
@@ -51,7 +52,7 @@ func Listen(ctx context.Context, cfg Config) (*Relay, error) {
 		return nil, fmt.Errorf("relay: %w", err)
 	}
 	r := &Relay{cfg: cfg, conns: map[*conn]struct{}{}}
-	if r.engine, err = engine.Start(ctx, cfg.Upstream, engine.Options{Leaf: cfg.Leaf}); err != nil {
+	if r.engine, err = engine.Start(ctx, cfg.Upstream, engine.Options{Leaf: cfg.Leaf, Compression: dial.Compression{Mode: cfg.Compression, Thresholds: cfg.CompressionThresholds}}); err != nil {
 		return nil, fmt.Errorf("relay: upstream: %w", err)
 	}
 	if err = context.Cause(ctx); err == nil {

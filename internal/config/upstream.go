@@ -88,6 +88,7 @@ func (d *decoder) upstreamFields(u *upstream) fields {
 		"max_backoff":  d.duration(&u.cfg.MaxBackoff),
 		"dead_after":   d.duration(&u.cfg.DeadAfter),
 		"probe_every":  d.duration(&u.cfg.ProbeEvery),
+		"move_window":  d.duration(&u.cfg.MoveWindow),
 	})
 }
 

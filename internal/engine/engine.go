@@ -29,6 +29,8 @@ type Options struct {
 	Network dial.Network
 	// Leaf says that the sessions are those of leaf nodes.
 	Leaf bool
+	// Compression applies to those.
+	Compression dial.Compression
 	// Backoff, if set, gives the pause after a failed round, counted from 1.
 	Backoff func(round int) time.Duration
 	// Discovered, if set, is called when gossip brings an unknown server,
@@ -70,7 +72,7 @@ func Start(ctx context.Context, cfg failover.Config, opts Options) (*Engine, err
 	e := &Engine{
 		cfg:        cfg,
 		opts:       opts,
-		dialer:     dial.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: opts.Leaf, Network: opts.Network},
+		dialer:     dial.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: opts.Leaf, Compression: opts.Compression, Network: opts.Network},
 		stats:      stats{cooldown: cfg.Cooldown, holdDown: cfg.HoldDown, records: map[string]record{}},
 		events:     newEvents(cfg),
 		refreshing: guard.NewGate(),
