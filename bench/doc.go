@@ -15,6 +15,10 @@
 //     etcd lists the servers, one watch feeds SetServerPool. Against a frozen
 //     server it pings three times a second.
 //
+// In the relay rows all three are nats.go on its defaults: through the relay, in
+// natscout's place; straight to the server, as "default"; and through nginx's TCP
+// proxy, as "tuned". Without nginx's stream module a bare io.Copy stands in.
+//
 // In the leaf rows the peers are native leaf nodes: one on its defaults, and
 // one with a 10 ms reconnect interval and no compression.
 //

@@ -50,7 +50,7 @@ func TestTable(t *testing.T) {
 		names  []string
 		chosen []scenario
 	)
-	for _, s := range slices.Concat(connectScenarios(), failoverScenarios(), restartScenarios(), jetStreamScenarios(), steadyScenarios(), leafScenarios()) {
+	for _, s := range slices.Concat(connectScenarios(), failoverScenarios(), restartScenarios(), jetStreamScenarios(), steadyScenarios(), relayScenarios(), leafScenarios()) {
 		names = append(names, s.name)
 		if pattern.MatchString(s.name) {
 			chosen = append(chosen, s)

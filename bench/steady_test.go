@@ -45,6 +45,9 @@ func steadyScenarios() (all []scenario) {
 	return all
 }
 
+// preparer sets up the traffic between two connections.
+type preparer func(t *testing.T, from, to *nats.Conn) sampler
+
 // sampler takes one sample on open connections.
 type sampler func(t *testing.T) float64
 
@@ -58,7 +61,7 @@ func (sample sampler) warm(t *testing.T) []float64 {
 
 // steady measures two of a contender's connections to one healthy server. Each
 // trial has new ones, since one can be 5% off for its whole life.
-func (tr transport) steady(prepare func(t *testing.T, from, to *nats.Conn) sampler) func(*testing.T) trial {
+func (tr transport) steady(prepare preparer) func(*testing.T) trial {
 	return func(t *testing.T) trial {
 		// nats.go hangs up on a WebSocket frame of over 8 times max_payload, and a
 		// server can put a whole batch in one.

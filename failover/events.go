@@ -27,6 +27,8 @@ type Attempted struct {
 	// Err is the cause of the failure, or nil if the server accepted the login.
 	Err      error
 	Duration time.Duration
+	// Client names the local side of a relay that the event is about.
+	Client string
 }
 
 // Connected reports that a server is now in use.
@@ -38,6 +40,8 @@ type Connected struct {
 	// Attempts and Duration say what it took to find the server.
 	Attempts int
 	Duration time.Duration
+	// Client names the local side of a relay that the event is about.
+	Client string
 }
 
 // Disconnected reports the end of the connection to a server, other than by
@@ -46,6 +50,8 @@ type Disconnected struct {
 	Server discovery.Server
 	// Err is the cause, or nil if the client hung up.
 	Err error
+	// Client names the local side of a relay that the event is about.
+	Client string
 }
 
 // Moved reports a planned move. It follows the [Connected] event for To.
@@ -63,6 +69,8 @@ type Moved struct {
 	// Duration is the time from the new server's login to its use. It is 0 for a
 	// local side that has reconnected.
 	Duration time.Duration
+	// Client names the local side of a relay that the event is about.
+	Client string
 }
 
 // Stayed reports that a planned move has found nowhere to go, or has failed.
@@ -71,6 +79,8 @@ type Stayed struct {
 	Server discovery.Server
 	Reason selector.Reason
 	Err    error
+	// Client names the local side of a relay that the event is about.
+	Client string
 }
 
 // ListChanged reports a source's first list, or one that differs from its
@@ -122,6 +132,8 @@ type Escalated struct {
 	Delay time.Duration
 	// Err is a [*ConnectError] with the round's failures so far.
 	Err error
+	// Client names the local side of a relay that the event is about.
+	Client string
 }
 
 // Dropped reports events that were lost because their receiver fell behind.

@@ -36,6 +36,13 @@ func (r record) withError(err error) record {
 	return r
 }
 
+func (r record) withClient(name string) record {
+	if name != "" {
+		r.attrs = append([]slog.Attr{slog.String("client", text.Escape(name))}, r.attrs...)
+	}
+	return r
+}
+
 func (r record) String() string {
 	var b strings.Builder
 	b.WriteString(r.message)
@@ -61,19 +68,19 @@ func (e Attempted) describe() record {
 	case errors.Is(e.Err, ErrAbandoned):
 		r.level, r.message = slog.LevelDebug, "attempt abandoned"
 	}
-	return r.withError(e.Err)
+	return r.withError(e.Err).withClient(e.Client)
 }
 
 func (e Connected) describe() record {
 	return info("connected", server(e.Server), source(e.Server.Source), slog.String("transport", e.Transport.String()),
-		slog.String("reason", string(e.Reason)), slog.Int("attempts", e.Attempts), slog.Duration("duration", e.Duration))
+		slog.String("reason", string(e.Reason)), slog.Int("attempts", e.Attempts), slog.Duration("duration", e.Duration)).withClient(e.Client)
 }
 
 func (e Disconnected) describe() record {
 	if e.Err == nil {
-		return info("disconnected", server(e.Server))
+		return info("disconnected", server(e.Server)).withClient(e.Client)
 	}
-	return warn("disconnected", server(e.Server)).withError(e.Err)
+	return warn("disconnected", server(e.Server)).withError(e.Err).withClient(e.Client)
 }
 
 func (e Moved) describe() record {
@@ -82,11 +89,11 @@ func (e Moved) describe() record {
 	if e.Fallback != nil {
 		r.level = slog.LevelWarn
 	}
-	return r.withError(e.Fallback)
+	return r.withError(e.Fallback).withClient(e.Client)
 }
 
 func (e Stayed) describe() record {
-	return warn("stayed", server(e.Server), slog.String("reason", string(e.Reason))).withError(e.Err)
+	return warn("stayed", server(e.Server), slog.String("reason", string(e.Reason))).withError(e.Err).withClient(e.Client)
 }
 
 func (e ListChanged) describe() record {
@@ -115,9 +122,9 @@ func (e Escalated) describe() record {
 		r.level = slog.LevelError
 	default:
 		r.level = slog.LevelInfo
-		return r // the round's last step carries its errors
+		return r.withClient(e.Client) // the round's last step carries its errors
 	}
-	return r.withError(e.Err)
+	return r.withError(e.Err).withClient(e.Client)
 }
 
 func (e Dropped) describe() record { return warn("events dropped", slog.Int("count", e.Count)) }

@@ -1,14 +1,22 @@
 package interop
 
 import (
+	"context"
+	"encoding/json"
+	"strconv"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/jsbed"
 	"github.com/natscout/natscout/internal/testbed/program"
 	"github.com/natscout/natscout/relay"
 )
@@ -41,4 +49,60 @@ func TestNodeClientThroughTheRelay(t *testing.T) {
 	requireServed(first, nats.UserInfo("app", "secret"))
 	first.Stop()
 	requireServed(second, nats.Token("other-secret"))
+}
+
+// nodeReport is what testdata/readers.js has seen.
+type nodeReport struct {
+	Down, Ordered, Durable int // distinct messages
+	Sent, Repeated, Failed int
+	Statuses               []string
+}
+
+func TestNodeClientDoesNotNoticeARollingRestart(t *testing.T) {
+	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
+	peer := cluster.ConnectHidden()
+	feed := jsbed.StartFeed(t, peer, 4*jsbed.DefaultInterval)
+	var up atomic.Int64
+	for subject, handle := range map[string]nats.MsgHandler{
+		"up":  func(*nats.Msg) { up.Add(1) },
+		"ask": func(m *nats.Msg) { _ = m.Respond(nil) }, // The requester notices a lost reply.
+	} {
+		_, err := peer.Subscribe(subject, handle)
+		require.NoError(t, err)
+	}
+	r := startRelay(t, relay.Config{Upstream: failover.Config{Backends: []discovery.Backend{cluster.Backend()}}})
+	program.Start(t, program.Node(t, "testdata/readers.js", r.Addr().String()))
+	var report nodeReport
+	ask := func() bool {
+		reply, err := peer.Request("report", nil, time.Second)
+		return err == nil && json.Unmarshal(reply.Data, &report) == nil
+	}
+	testbed.Eventually(t, ask)
+
+	ctx, stop := context.WithCancel(t.Context())
+	sent := make(chan int, 1)
+	go func() {
+		n := 0
+		for ; ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
+			n++
+			assert.NoError(t, peer.Publish("down", []byte(strconv.Itoa(n))))
+		}
+		sent <- n
+	}()
+	cluster.Roll()
+	stop()
+	feed.Stop()
+	_, err := peer.Request("stop", nil, testbed.Patience)
+	require.NoError(t, err)
+
+	js, err := jetstream.New(peer)
+	require.NoError(t, err)
+	stream, err := js.Stream(t.Context(), "feed")
+	require.NoError(t, err)
+	down, stored := <-sent, int(stream.CachedInfo().State.Msgs)
+	// A delivery that a change of leader has dropped comes again after AckWait.
+	assert.Eventually(t, func() bool {
+		return ask() && report.Down >= down && min(report.Ordered, report.Durable) >= stored && int(up.Load()) >= report.Sent
+	}, 2*testbed.Patience, 10*time.Millisecond)
+	assert.Equal(t, nodeReport{Down: down, Ordered: stored, Durable: stored, Sent: int(up.Load()), Statuses: []string{}}, report)
 }

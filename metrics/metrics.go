@@ -32,7 +32,7 @@ var (
 		failover.StageTLS, failover.StageUpgrade, failover.StageInfo, failover.StageLogin,
 	}
 	steps       = []failover.Step{failover.StepBackends, failover.StepRefresher, failover.StepBackoff, failover.StepGiveUp}
-	moveReasons = []selector.Reason{selector.ReasonLameDuck, selector.ReasonDraining, selector.ReasonRequested, selector.ReasonRebalance}
+	moveReasons = []selector.Reason{selector.ReasonLameDuck, selector.ReasonDraining, selector.ReasonRequested, selector.ReasonRebalance, selector.ReasonRenewal}
 )
 
 // Collector is a [prometheus.Collector] for any number of connections, whose

@@ -1,6 +1,7 @@
 package natsconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -70,7 +71,7 @@ func (b *bridge) client(cfg Config) engine.Client {
 
 func (b *bridge) streamOptions(*dial.Link) switchover.Options {
 	return switchover.Options{
-		NoEcho: b.user.NoEcho, Inbox: b.user.InboxPrefix, ToClient: b.notices.toClient,
+		NoEcho: b.user.NoEcho, Inbox: cmp.Or(b.user.InboxPrefix, "_INBOX"), ToClient: b.notices.toClient,
 		TooLarge: func(subject string, size int) { b.notices.add(reportTooLarge(subject, size)) },
 		Fatal: func(e proto.ServerError) bool {
 			// nats.go closes for good on an error that it does not know. That is left

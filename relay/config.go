@@ -2,12 +2,14 @@ package relay
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/text"
 )
@@ -15,12 +17,17 @@ import (
 // Config describes a relay. The zero value of every field is its default.
 type Config struct {
 	// Upstream says where the servers come from and how to reach them.
-	// GiveUpAfter, Seamless and Rebalance are refused.
+	// GiveUpAfter is refused, and for leaf nodes so are Seamless and Rebalance.
+	// A client is never told of a move, so Seamless changes nothing for it.
 	Upstream failover.Config
 	// Listen is the local address. The default is a free port on 127.0.0.1,
 	// and an empty host means 127.0.0.1 too. Any but a loopback address needs
-	// a Token. The local side is not encrypted.
+	// a Token.
 	Listen string
+	// TLS, if set, makes local sides use TLS, which starts after the INFO as with
+	// nats-server. TLSFirst starts it before the INFO.
+	TLS      *tls.Config `json:"-"`
+	TLSFirst bool
 	// Leaf says that leaf nodes connect, not clients. Upstream then lists the
 	// hubs' leaf node or WebSocket ports.
 	Leaf bool
@@ -33,7 +40,7 @@ type Config struct {
 
 	// Token is what a local side must show, as its token, password or lone
 	// user name, to borrow the logins and client certificates in Upstream.
-	// Without a Token, nothing is lent.
+	// Without a Token nothing is lent, and each local side's own login is sent.
 	Token string `json:"-"`
 	// PassLogin admits a local side that does not show the Token, and sends
 	// its own login to whichever server is chosen.
@@ -70,10 +77,19 @@ func (c Config) prepared() (Config, error) {
 		return c, errors.New("Config.HandshakeTimeout is negative")
 	case c.Upstream.GiveUpAfter != 0:
 		return c, errors.New("Upstream.GiveUpAfter does not apply to a relay or a leaf node: the local side decides when to give up")
-	case c.Upstream.Seamless || c.Upstream.Rebalance != 0:
-		return c, errors.New("Upstream.Seamless and Rebalance do not apply to a relay or a leaf node: the local side moves by reconnecting")
+	case c.Leaf && (c.Upstream.Seamless || c.Upstream.Rebalance != 0):
+		return c, errors.New("Upstream.Seamless and Rebalance do not apply to a leaf node, which moves by reconnecting")
+	case c.TLS == nil && c.TLSFirst:
+		return c, errors.New("Config.TLSFirst needs Config.TLS")
+	case c.TLS != nil && len(c.TLS.Certificates) == 0 && c.TLS.GetCertificate == nil && c.TLS.GetConfigForClient == nil:
+		return c, errors.New("Config.TLS has no certificate")
 	}
+	c.Upstream.Seamless = !c.Leaf
 	c.MaxConns = cmp.Or(c.MaxConns, 1024)
 	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, 10*time.Second)
 	return c, nil
+}
+
+func (c *Config) compression() dial.Compression {
+	return dial.Compression{Mode: c.Compression, Thresholds: c.CompressionThresholds}
 }

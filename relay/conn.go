@@ -2,40 +2,44 @@ package relay
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/switchover"
-)
-
-const (
-	minBuffer = 4 << 10
-	maxBuffer = 32 << 10
+	"github.com/natscout/natscout/internal/text"
 )
 
 // conn is one local connection.
 type conn struct {
 	relay    *Relay
-	local    net.Conn
+	cfg      *Config // as it was when the connection came
+	socket   net.Conn
+	local    net.Conn // socket, or TLS on it
 	session  *engine.Session
-	mark     string // of a leaf link, in the relay's loopMarks
-	sentAway bool   // its session is not to be used again; guarded by relay.mu
+	mark     string      // of a leaf link, in the relay's loopMarks
+	leaving  atomic.Bool // the local side sends no more
+	sentAway bool        // its session is not to be used again; guarded by relay.mu
 }
 
 func (c *conn) serve() {
-	if c.relay.cfg.Leaf {
+	if c.cfg.Leaf {
 		c.mark = c.relay.marks.begin()
 		defer c.relay.marks.end(c.mark)
 	}
 	h := newHandshake(c)
 	upstream, err := h.run()
 	if err != nil {
+		c.logRefusal(h.name(), err)
 		if refusal, ok := errors.AsType[proto.ServerError](err); ok {
 			_ = c.local.SetDeadline(time.Now().Add(switchover.Linger))
 			_, _ = c.local.Write(refusal.Line())
@@ -48,12 +52,24 @@ func (c *conn) serve() {
 	c.pipe(upstream, h.unread)
 }
 
+// logRefusal says why a local side has got no upstream. One that leaves without a
+// word is most likely a health check.
+func (c *conn) logRefusal(name string, err error) {
+	level := slog.LevelWarn
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || c.relay.accepting.Err() != nil {
+		level = slog.LevelDebug
+	}
+	if log := c.relay.logger; log != nil {
+		log.Log(context.Background(), level, "not served", "client", name, "error", text.Excerpt(err.Error()))
+	}
+}
+
 // pipe copies both ways until either side is done. Each direction waits for its
 // writes, so a slow side slows the other down and nothing piles up here.
 func (c *conn) pipe(upstream *switchover.Conn, unread []byte) {
 	defer context.AfterFunc(c.relay.accepting, c.closeWrite)()
 	defer context.AfterFunc(c.relay.serving, func() {
-		_ = c.local.Close()
+		_ = c.socket.Close()
 		_ = upstream.Close()
 	})()
 	// A local side that has stopped reading must not outlast its upstream.
@@ -62,25 +78,41 @@ func (c *conn) pipe(upstream *switchover.Conn, unread []byte) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() {
-		copyAll(c.local, upstream)
+		copyAll(readThenWrite(upstream, c))
 		c.closeWrite()
-		copyAll(io.Discard, upstream) // its PONGs still have to be read
+		copyAll(upstream.Read) // its PONGs still have to be read
 	})
 	if _, err := upstream.Write(unread); err == nil {
-		copyAll(upstream, c.local)
+		copyAll(func(buf []byte) (int, error) { return upstream.WriteFrom(c.local, buf) })
 	}
 	c.relay.marks.end(c.mark)
+
+	// A local side that has only closed its writing half still waits for its PONGs.
+	c.leaving.Store(true)
 	_ = c.local.SetWriteDeadline(time.Now().Add(switchover.Linger))
-	upstream.Shutdown(c.relay.serving) // however slow the link
+	upstream.AwaitPongs(c.relay.serving)
+	upstream.Shutdown(c.relay.serving) // This takes as long as a slow link needs.
+}
+
+// Write writes to the local side. One that has stopped sending is not waited for long.
+func (c *conn) Write(p []byte) (int, error) {
+	if c.leaving.Load() {
+		_ = c.local.SetWriteDeadline(time.Now().Add(switchover.Linger))
+	}
+	return c.local.Write(p)
 }
 
 // sendAway moves a local side that has to reconnect. It is told that no more is
 // coming, and what it sends until it has noticed still goes to the old server.
-func (c *conn) sendAway(d *engine.Departure) {
+func (c *conn) sendAway(h hello, d *engine.Departure) {
 	stream := c.session.Stream()
-	c.relay.expectBack(c, d)
+	if c.cfg.Leaf {
+		c.relay.expectBack(c, d)
+	} else {
+		c.relay.departures.add(h.own, d)
+	}
 	c.closeWrite()
-	if stream != nil && backoff.Sleep(stream.Context(), c.relay.cfg.HandshakeTimeout) {
+	if stream != nil && backoff.Sleep(stream.Context(), c.cfg.HandshakeTimeout) {
 		_ = stream.Close()
 	}
 }
@@ -88,33 +120,10 @@ func (c *conn) sendAway(d *engine.Departure) {
 // closeWrite tells the local side that no more is coming.
 func (c *conn) closeWrite() {
 	c.relay.marks.end(c.mark) // before a leaf node can come back
-	if tcp, ok := c.local.(*net.TCPConn); ok {
-		_ = tcp.CloseWrite()
+	if secure, ok := c.local.(*tls.Conn); ok {
+		_ = secure.CloseWrite()
 	}
-}
-
-// copyAll copies until either side fails. Its buffer follows the traffic, so
-// that a quiet connection holds little memory.
-func copyAll(dst io.Writer, src io.Reader) {
-	buf := make([]byte, minBuffer)
-	for small := 0; ; {
-		n, err := src.Read(buf)
-		if n > 0 {
-			if _, err := dst.Write(buf[:n]); err != nil {
-				return
-			}
-		}
-		if err != nil {
-			return
-		}
-		if small++; n >= minBuffer {
-			small = 0
-		}
-		switch {
-		case n > len(buf)/2 && len(buf) < maxBuffer:
-			buf, small = make([]byte, 2*len(buf)), 0
-		case small > 16 && len(buf) > minBuffer:
-			buf = make([]byte, minBuffer)
-		}
+	if tcp, ok := c.socket.(*net.TCPConn); ok {
+		_ = tcp.CloseWrite()
 	}
 }

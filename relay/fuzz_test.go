@@ -23,8 +23,8 @@ func FuzzHello(f *testing.F) {
 			if err != nil {
 				continue
 			}
-			require.Zero(t, h.own)
 			if cfg.Token != "" {
+				require.Zero(t, h.own)
 				var shown proto.Credentials
 				_, arg := proto.Parse(line)
 				require.NoError(t, json.Unmarshal(arg, &shown))

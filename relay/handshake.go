@@ -3,6 +3,7 @@ package relay
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +18,7 @@ import (
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/switchover"
+	"github.com/natscout/natscout/internal/text"
 )
 
 // maxConnect is the length of the longest CONNECT line from a local side.
@@ -26,6 +28,8 @@ const (
 	errRefused  = proto.ServerError("Authorization Violation")
 	errProtocol = proto.ServerError("Invalid Client Protocol")
 )
+
+var errLeft = errors.New("the local side left")
 
 // handshake gets an upstream for a local connection.
 //
@@ -49,16 +53,23 @@ type handshake struct {
 }
 
 func newHandshake(c *conn) *handshake {
-	return &handshake{conn: c, heard: make(chan struct{}), view: view{cfg: &c.relay.cfg, addr: c.local.LocalAddr()}}
+	return &handshake{conn: c, heard: make(chan struct{}), view: view{cfg: c.cfg, addr: c.local.LocalAddr()}}
 }
 
 // run returns a logged-in upstream. A [proto.ServerError] in its error is for the
 // local side to see.
 func (h *handshake) run() (*switchover.Conn, error) {
-	ctx, cancel := context.WithTimeout(h.relay.accepting, h.relay.cfg.HandshakeTimeout)
+	limit := h.cfg.HandshakeTimeout
+	ctx, cancel := context.WithTimeoutCause(h.relay.accepting, limit, fmt.Errorf("no CONNECT, or no server that accepts it, within %s", limit))
 	defer cancel()
 	h.ctx, h.cancel = context.WithCancelCause(ctx)
 	defer h.cancel(nil)
+
+	if secure, ok := h.local.(*tls.Conn); ok && h.cfg.TLSFirst {
+		if err := secure.HandshakeContext(h.ctx); err != nil {
+			return nil, err
+		}
+	}
 
 	// Reading from the start also notices a local side that gives up.
 	var reading sync.WaitGroup
@@ -68,8 +79,8 @@ func (h *handshake) run() (*switchover.Conn, error) {
 		}
 	})
 	h.session.Serve(engine.Client{
-		Login: h.login, Foreign: h.foreign, Stream: h.streamOptions,
-		MustReconnect: func() bool { return h.hello.bound }, SendAway: h.sendAway,
+		Name: h.name, Login: h.login, Foreign: h.foreign, Stream: h.streamOptions,
+		MustReconnect: func() bool { return h.hello.bound }, SendAway: func(d *engine.Departure) { h.sendAway(h.hello, d) },
 	})
 	upstream, err := h.search()
 	if err != nil {
@@ -79,7 +90,7 @@ func (h *handshake) run() (*switchover.Conn, error) {
 	}
 	reading.Wait()
 
-	_ = h.local.SetWriteDeadline(time.Now().Add(h.relay.cfg.HandshakeTimeout))
+	_ = h.local.SetWriteDeadline(time.Now().Add(h.cfg.HandshakeTimeout))
 	info, _ := upstream.Link().Info()
 	if _, err := h.local.Write(h.view.welcome(info, h.hello)); err != nil {
 		_ = upstream.Close()
@@ -89,15 +100,35 @@ func (h *handshake) run() (*switchover.Conn, error) {
 	return upstream, nil
 }
 
+// name tells the local side from the others, in events and logs.
+func (h *handshake) name() string {
+	name := h.local.RemoteAddr().String()
+	if h.hasHeard() && h.hello.name != "" {
+		name = text.Excerpt(h.hello.name) + "@" + name
+	}
+	return name
+}
+
+// greetOn returns where the first INFO goes, which is ahead of TLS by default.
+func (h *handshake) greetOn() io.Writer {
+	if h.cfg.TLSFirst {
+		return h.local
+	}
+	return h.socket
+}
+
 // streamOptions describes the local side, whose CONNECT has come by now.
 func (h *handshake) streamOptions(l *dial.Link) switchover.Options {
 	info, _ := l.Info()
 	h.view.start(info, h.hello)
-	if !h.relay.cfg.Leaf {
-		return switchover.Options{NoEcho: h.hello.noEcho, ToClient: h.view.toClient}
+	if !h.cfg.Leaf {
+		return switchover.Options{NoEcho: h.hello.noEcho, ToClient: h.view.toClient, Fatal: h.concernsLentLogin}
 	}
 	mark := func(subject []byte) []byte { return slices.Concat(subject, []byte(markStart+h.mark)) }
 	return switchover.Options{
+		// A leaf node waits for seconds after an error, though the next hub may take it.
+		// After a loop it should: every hub of the cluster would close the same one.
+		Fatal:    func(e proto.ServerError) bool { return !e.HasPrefix("loop detected") },
 		ToServer: func(f *proto.Frame) []byte { return renameLoopSubject(f.Bytes, mark) },
 		ToClient: func(f *proto.Frame) []byte {
 			if f.Op == proto.InfoOp {
@@ -106,6 +137,12 @@ func (h *handshake) streamOptions(l *dial.Link) switchover.Options {
 			return renameLoopSubject(f.Bytes, h.relay.marks.unmark)
 		},
 	}
+}
+
+// concernsLentLogin reports whether an error is about the relay's own login. A
+// client would take it to be about the token, and give up for good.
+func (h *handshake) concernsLentLogin(e proto.ServerError) bool {
+	return h.hello.borrows && !h.cfg.Leaf && e.IsAboutLogin()
 }
 
 // search waits for a server to come up, but gives the local side a refusal as
@@ -120,8 +157,8 @@ func (h *handshake) search() (*switchover.Conn, error) {
 			return nil, context.Cause(h.ctx)
 		}
 		round, ok := errors.AsType[*failover.ConnectError](err)
-		if ok && len(round.Attempts) > 0 && h.hasHeard() &&
-			!slices.ContainsFunc(round.Attempts, func(a *failover.AttemptError) bool { return refusalIn(a) == "" }) {
+		mayPass := func(a *failover.AttemptError) bool { return refusalIn(a) == "" || h.concernsLentLogin(refusalIn(a)) }
+		if ok && len(round.Attempts) > 0 && h.hasHeard() && !slices.ContainsFunc(round.Attempts, mayPass) {
 			return nil, refusalIn(err)
 		}
 	}
@@ -154,10 +191,14 @@ func (h *handshake) readConnect() error {
 	case len(line) >= maxConnect:
 		return proto.ServerError("Maximum Control Line Exceeded")
 	case err != nil:
-		return fmt.Errorf("the local side left: %w", err)
+		return fmt.Errorf("%w: %w", errLeft, err)
 	}
-	if h.hello, err = parseHello(line, &h.relay.cfg); err != nil {
+	h.hello, err = parseHello(line, h.cfg)
+	if err != nil {
 		return err
+	}
+	if d := h.relay.departures.take(h.hello.own); d != nil {
+		h.session.Finish(d)
 	}
 	h.unread, _ = r.Peek(r.Buffered())
 	close(h.heard)
@@ -173,7 +214,7 @@ func (h *handshake) login(ctx context.Context, l *dial.Link) *failover.AttemptEr
 		h.shown = l
 		info, _ := l.Info()
 		// A failure to write shows as a failure to read.
-		_, _ = h.local.Write(h.view.greeting(info))
+		_, _ = h.greetOn().Write(h.view.greeting(info))
 	})
 	select {
 	case <-h.heard:

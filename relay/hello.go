@@ -31,6 +31,7 @@ func (o object) line(op string) []byte {
 
 // hello is a local side's CONNECT.
 type hello struct {
+	name    string
 	options object            // all but the login
 	own     proto.Credentials // to pass through
 	borrows bool              // it showed the token
@@ -44,9 +45,10 @@ func parseHello(line []byte, cfg *Config) (hello, error) {
 		h     hello
 		known struct {
 			proto.Credentials
-			Verbose  *bool `json:"verbose"`
-			Echo     *bool `json:"echo"`
-			Protocol int   `json:"protocol"`
+			Name     string `json:"name"`
+			Verbose  *bool  `json:"verbose"`
+			Echo     *bool  `json:"echo"`
+			Protocol int    `json:"protocol"`
 		}
 	)
 	op, arg := proto.Parse(line)
@@ -55,14 +57,14 @@ func parseHello(line []byte, cfg *Config) (hello, error) {
 	}
 	h.options.drop("jwt", "nkey", "sig", "user", "pass", "auth_token", "proxy_sig", "tls_required", "compress_mode")
 	h.verbose, h.takesInfo = known.Verbose == nil || *known.Verbose, known.Protocol >= 1
-	h.noEcho = known.Echo != nil && !*known.Echo
+	h.name, h.noEcho = known.Name, known.Echo != nil && !*known.Echo
 
 	switch shown := known.Credentials; {
 	case cfg.Token != "" && (same(shown.Token, cfg.Token) || same(shown.Password, cfg.Token) || same(shown.User, cfg.Token)):
 		h.borrows = true
-	case cfg.PassLogin:
+	case cfg.PassLogin || cfg.Token == "":
 		h.own = shown
-	case cfg.Token != "":
+	default:
 		return hello{}, errRefused
 	}
 	h.bound = cfg.Leaf || h.own.Signature != ""

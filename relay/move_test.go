@@ -1,14 +1,12 @@
 package relay_test
 
 import (
-	"context"
 	"fmt"
-	"net/url"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,119 +15,147 @@ import (
 	"github.com/natscout/natscout/discovery/discoverytest"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/jsbed"
 	"github.com/natscout/natscout/relay"
 	"github.com/natscout/natscout/selector"
 )
 
-func TestLeavesAnUpstreamOnlyForAnother(t *testing.T) {
-	t.Run("client, lame duck", func(t *testing.T) { leaveUpstream(t, false, selector.ReasonLameDuck) })
-	t.Run("client, draining", func(t *testing.T) { leaveUpstream(t, false, selector.ReasonDraining) })
-	// A hub does not tell its leaf nodes of lame duck mode.
-	t.Run("leaf, draining", func(t *testing.T) { leaveUpstream(t, true, selector.ReasonDraining) })
+// events makes cfg send its events of one type to a channel.
+func events[E failover.Event](cfg *failover.Config) <-chan E {
+	all := make(chan E, 1024)
+	cfg.OnEvent = func(e failover.Event) {
+		if e, ok := e.(E); ok {
+			all <- e
+		}
+	}
+	return all
 }
 
-func leaveUpstream(t *testing.T, leaf bool, reason selector.Reason) {
-	old, next := testbed.StartServer(t, testbed.LeafPort(t)), testbed.StartServer(t, testbed.LeafPort(t))
-	address, served := (*testbed.Server).URL, (*testbed.Server).NumClients
-	if leaf {
-		address, served = (*testbed.Server).LeafURL, (*testbed.Server).NumLeafNodes
+// stock connects on nats.go's defaults, and fails the test if the client is
+// disconnected or told of lame duck mode before the test ends.
+func stock(t *testing.T, url string, opts ...nats.Option) *nats.Conn {
+	nc, err := nats.Connect(url, append(opts,
+		nats.NoCallbacksAfterClientClose(),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { t.Error("disconnected: ", err) }),
+		nats.LameDuckModeHandler(func(*nats.Conn) { t.Error("told of lame duck mode") }))...)
+	require.NoError(t, err)
+	t.Cleanup(nc.Close)
+	return nc
+}
+
+// exchange runs numbered messages both ways and requests, until the function that it
+// returns checks that each has come once.
+func exchange(t *testing.T, client, peer *nats.Conn) (verify func()) {
+	subs := map[*nats.Conn]*nats.Subscription{}
+	for nc, subject := range map[*nats.Conn]string{client: "down", peer: "up"} {
+		sub, err := nc.SubscribeSync(subject)
+		require.NoError(t, err)
+		_, err = nc.Subscribe(subject+".ask", func(m *nats.Msg) { _ = m.Respond(nil) })
+		require.NoError(t, err)
+		subs[nc] = sub
+	}
+	for nc, subject := range map[*nats.Conn]string{client: "up.ask", peer: "down.ask"} {
+		testbed.Eventually(t, func() bool { _, err := nc.Request(subject, nil, time.Second); return err == nil })
+	}
+
+	var stop atomic.Bool
+	sent := make(chan int)
+	go func() {
+		n := 0
+		for ; !stop.Load() && t.Context().Err() == nil; time.Sleep(time.Millisecond) {
+			n++
+			assert.NoError(t, peer.Publish("down", []byte(strconv.Itoa(n))))
+			assert.NoError(t, client.Publish("up", []byte(strconv.Itoa(n))))
+			_, err := client.Request("up.ask", nil, testbed.Patience)
+			assert.NoError(t, err)
+		}
+		sent <- n
+	}()
+	return func() {
+		stop.Store(true)
+		last := <-sent
+		for _, sub := range subs {
+			seen := map[string]bool{}
+			for range last {
+				m, err := sub.NextMsg(testbed.Patience)
+				require.NoError(t, err, "%s: %d of %d have come", sub.Subject, len(seen), last)
+				require.False(t, seen[string(m.Data)], "%s: %s came twice", sub.Subject, m.Data)
+				seen[string(m.Data)] = true
+			}
+		}
+	}
+}
+
+func TestClientKeepsItsSocketAndLosesNothingInAMove(t *testing.T) {
+	for _, reason := range []selector.Reason{selector.ReasonLameDuck, selector.ReasonDraining, selector.ReasonRebalance} {
+		t.Run(string(reason), func(t *testing.T) {
+			nodes := testbed.StartCluster(t, 3).Servers()
+			var registry discoverytest.Backend
+			old, next := discovery.Server{URL: nodes[0].URL()}, discovery.Server{URL: nodes[1].URL(), Priority: 1}
+			registry.Set(old, next)
+			upstream := failover.Config{Backends: []discovery.Backend{&registry}, MoveWindow: 20 * time.Millisecond, Stagger: time.Minute}
+			if reason == selector.ReasonRebalance {
+				upstream.Rebalance = 50 * time.Millisecond
+			}
+			moves := events[failover.Moved](&upstream)
+			nc := stock(t, listen(t, relay.Config{Upstream: upstream}).URL(), nats.Name("orders"), nats.CustomInboxPrefix("my.inbox"))
+			verify := exchange(t, nc, connect(t, nodes[2].URL()))
+
+			switch reason {
+			case selector.ReasonLameDuck:
+				nodes[0].LameDuck()
+			case selector.ReasonDraining:
+				old.Draining = true
+			default:
+				old.Priority = 2
+			}
+			registry.Set(old, next)
+			moved := testbed.Receive(t, moves)
+			servedBy(t, nc, nodes[1])
+			verify()
+			assert.Equal(t, []string{string(reason), next.URL}, []string{string(moved.Reason), moved.To.URL})
+			require.NoError(t, moved.Fallback)
+			assert.True(t, moved.Seamless)
+			assert.Regexp(t, `^moved client=orders@127\.0\.0\.1:\d+ `, moved.String())
+		})
+	}
+}
+
+func TestJetStreamClientGoesOnThroughARollingRestart(t *testing.T) {
+	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
+	feed := jsbed.StartFeed(t, cluster.ConnectHidden(), 4*jsbed.DefaultInterval)
+	nc := stock(t, listen(t, relay.Config{Upstream: failover.Config{Backends: []discovery.Backend{cluster.Backend()}}}).URL())
+	app := feed.StartApp(t, nc, jsbed.AppConfig{Name: "relayed"})
+	verify := exchange(t, nc, cluster.ConnectHidden())
+	cluster.Roll()
+	verify()
+	app.Finish(testbed.Patience + 10*time.Second).RequireNoStall(t) // That outlasts AckWait.
+}
+
+func TestClientThatSignedANonceIsReportedWhereItLands(t *testing.T) {
+	operator := testbed.NewOperator(t)
+	user := operator.NewUser()
+	var servers []discovery.Server
+	urls := map[string]string{}
+	for range 6 {
+		s := testbed.StartServer(t, operator.Option())
+		servers, urls[s.ID()] = append(servers, discovery.Server{URL: s.URL()}), s.URL()
 	}
 	var registry discoverytest.Backend
-	registry.SetURLs(address(old))
-	stays, story := make(chan failover.Stayed, 1024), make(chan string, 1024)
-	r := listen(t, relay.Config{Leaf: leaf, Token: token, Upstream: failover.Config{
-		Backends: []discovery.Backend{&registry}, MoveWindow: 20 * time.Millisecond,
-		OnEvent: func(e failover.Event) {
-			switch e := e.(type) {
-			case failover.Stayed:
-				stays <- e
-			case failover.Connected:
-				story <- fmt.Sprint("connected to ", e.Server, ": ", e.Reason)
-			case failover.Moved:
-				story <- fmt.Sprint("moved to ", e.To, ": ", e.Reason)
-			case failover.Disconnected:
-				story <- "disconnected"
-			}
-		},
-	}})
-	local := &url.URL{Scheme: "nats", User: url.UserPassword("u", token), Host: r.Addr().String()}
-	if leaf {
-		startEagerLeaf(t, local)
-	} else {
-		connect(t, local.String(), nats.MaxReconnects(-1))
-	}
-	testbed.Eventually(t, func() bool { return served(old) == 1 })
+	registry.Set(servers...)
+	upstream := failover.Config{Backends: []discovery.Backend{&registry}, MoveWindow: time.Millisecond}
+	moves := events[failover.Moved](&upstream)
+	nc := connect(t, listen(t, relay.Config{Upstream: upstream}).URL(), nats.UserJWTAndSeed(user.JWT, user.Seed))
 
-	leaving := discovery.Server{URL: address(old), Draining: reason == selector.ReasonDraining}
-	if registry.Set(leaving); reason == selector.ReasonLameDuck {
-		old.LameDuck()
-	}
-	for range 2 {
-		assert.Equal(t, reason, testbed.Receive(t, stays).Reason)
-	}
-	require.Equal(t, 1, served(old))
-
-	registry.Set(leaving, discovery.Server{URL: address(next)})
-	testbed.Eventually(t, func() bool { return served(old) == 0 && served(next) == 1 })
-	assert.True(t, old.Running(), "it was left, not lost")
-
-	assert.Equal(t, "connected to "+address(old)+": first_connect", testbed.Receive(t, story))
-	assert.Equal(t, fmt.Sprint("connected to ", address(next), ": ", reason), testbed.Receive(t, story))
-	assert.Equal(t, fmt.Sprint("moved to ", address(next), ": ", reason), testbed.Receive(t, story))
-}
-
-func startEagerLeaf(t *testing.T, remote *url.URL) {
-	testbed.StartServer(t, func(o *server.Options) {
-		o.LeafNode.ReconnectInterval = 10 * time.Millisecond
-		o.LeafNode.Remotes = []*server.RemoteLeafOpts{{URLs: []*url.URL{remote}}}
-	})
-}
-
-// The selector here would stay on any hub that it has not tried.
-func TestALeafNodeFinishesItsMoveWhenItIsBack(t *testing.T) {
-	for name, tc := range map[string]struct{ backlog, newHubGone bool }{
-		"the old link has drained":     {},
-		"the old link cannot drain":    {backlog: true},
-		"the new hub is gone suddenly": {newHubGone: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			old, next := testbed.StartServer(t, testbed.LeafPort(t)), testbed.StartServer(t, testbed.LeafPort(t))
-			door := testbed.StartProxy(t, old.LeafHostPort())
-			var (
-				registry  discoverytest.Backend
-				offered   atomic.Bool
-				connected = make(chan failover.Connected, 1024)
-			)
-			sticky := func(ctx context.Context, a selector.Attempt) (discovery.Server, error) {
-				if a.Current.URL != "" && !a.Tried(a.Current) {
-					return a.Current, nil
-				}
-				if a.Reason == selector.ReasonDraining && offered.Swap(true) && tc.newHubGone {
-					next.Stop()
-				}
-				return selector.Default().Select(ctx, a)
-			}
-			registry.SetURLs(door.URL())
-			r := listen(t, relay.Config{Leaf: true, Token: token, Upstream: failover.Config{
-				Backends: []discovery.Backend{&registry}, Selector: selector.Func(sticky),
-				MoveWindow: 20 * time.Millisecond, DeadAfter: time.Hour,
-				OnEvent: func(e failover.Event) {
-					if e, ok := e.(failover.Connected); ok {
-						connected <- e
-					}
-				},
-			}})
-			startEagerLeaf(t, &url.URL{Scheme: "nats", User: url.UserPassword("u", token), Host: r.Addr().String()})
-			require.Equal(t, door.URL(), testbed.Receive(t, connected).Server.URL)
-			testbed.Eventually(t, func() bool { return old.NumLeafNodes() == 1 })
-
-			if tc.backlog {
-				door.Freeze()
-			}
-			registry.Set(discovery.Server{URL: door.URL(), Draining: true}, discovery.Server{URL: next.LeafURL()})
-			back := testbed.Receive(t, connected)
-			assert.Equal(t, selector.ReasonDraining, back.Reason)
-			assert.Equal(t, map[bool]string{false: next.LeafURL(), true: door.URL()}[tc.newHubGone], back.Server.URL)
-		})
+	for i := range 4 {
+		from := urls[nc.ConnectedServerId()]
+		for j := range servers {
+			servers[j].Draining = servers[j].Draining || servers[j].URL == from
+		}
+		registry.Set(servers...)
+		moved := testbed.Receive(t, moves)
+		testbed.Eventually(t, func() bool { return nc.Stats().Reconnects == uint64(i+1) && nc.Flush() == nil })
+		assert.Equal(t, fmt.Sprint(from, " to ", urls[nc.ConnectedServerId()]), fmt.Sprint(moved.From.URL, " to ", moved.To.URL))
+		assert.False(t, moved.Seamless)
 	}
 }

@@ -2,32 +2,29 @@
 // one stable address, and finds an upstream server for each client or leaf node
 // that connects, with that server's transport and login.
 //
-// The local side is never told another address. When its upstream is lost it is
-// disconnected, and its ordinary reconnect lands on a good server.
+// The local side is never told another address. In a planned move a client keeps
+// its socket and loses nothing. When its upstream is lost it is disconnected, and
+// its ordinary reconnect lands on a good server.
 package relay
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"sync"
-	"time"
-
-	"github.com/nats-io/nats.go"
+	"sync/atomic"
 
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/backoff"
-	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/proto"
 )
 
 // Relay is a running relay. It is safe for concurrent use.
 type Relay struct {
-	cfg      Config
-	engine   *engine.Engine
-	listener net.Listener
+	cfg    atomic.Pointer[Config]
+	logger *slog.Logger // or nil
+	engine *engine.Engine
 
 	accepting  context.Context // ends with the listener, and ends handshakes
 	stopAccept context.CancelFunc
@@ -35,12 +32,17 @@ type Relay struct {
 	stopServe  context.CancelFunc
 	wg         sync.WaitGroup
 
-	mu     sync.Mutex
-	conns  map[*conn]struct{}
-	latest *engine.Session // the last to get an upstream
-	spare  *engine.Session // that of the last leaf node to leave
+	reloading sync.Mutex // held by Reload; taken before mu
 
-	marks loopMarks
+	mu       sync.Mutex
+	listener net.Listener
+	conns    map[*conn]struct{}
+	latest   *engine.Session // the last to get an upstream
+	spare    *engine.Session // that of the last leaf node to leave
+
+	marks      loopMarks
+	departures departures
+	ready      readiness
 }
 
 // Listen starts a relay. It waits for the backends as a first connect does, and
@@ -51,25 +53,78 @@ func Listen(ctx context.Context, cfg Config) (*Relay, error) {
 	if err != nil {
 		return nil, fmt.Errorf("relay: %w", err)
 	}
-	r := &Relay{cfg: cfg, conns: map[*conn]struct{}{}}
-	if r.engine, err = engine.Start(ctx, cfg.Upstream, engine.Options{Leaf: cfg.Leaf, Compression: dial.Compression{Mode: cfg.Compression, Thresholds: cfg.CompressionThresholds}}); err != nil {
+	r := &Relay{logger: cfg.Upstream.Logger, conns: map[*conn]struct{}{}}
+	r.cfg.Store(&cfg)
+	r.engine, err = engine.Start(ctx, cfg.Upstream, engine.Options{Leaf: cfg.Leaf, Compression: cfg.compression()})
+	if err != nil {
 		return nil, fmt.Errorf("relay: upstream: %w", err)
 	}
-	if err = context.Cause(ctx); err == nil {
-		r.listener, err = net.Listen("tcp", cfg.Listen)
-	}
+	listener, err := listen(ctx, cfg.Listen)
 	if err != nil {
 		r.engine.Close()
-		return nil, fmt.Errorf("relay: %w", err)
+		return nil, err
 	}
 	r.serving, r.stopServe = context.WithCancel(context.Background())
 	r.accepting, r.stopAccept = context.WithCancel(r.serving)
-	r.wg.Go(r.accept)
+	r.acceptOn(listener)
 	return r, nil
 }
 
+func listen(ctx context.Context, address string) (net.Listener, error) {
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("relay: %w", context.Cause(ctx))
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("relay: %w", err)
+	}
+	return listener, nil
+}
+
+// Reload replaces the Config, and keeps the connections. They go by the new Upstream
+// from now on, while the other fields apply to those that come later. Leaf cannot
+// change, and the first Config's OnEvent and Logger stay. After an error nothing has
+// changed. ctx bounds the wait for the new backends.
+func (r *Relay) Reload(ctx context.Context, cfg Config) error {
+	r.reloading.Lock()
+	defer r.reloading.Unlock()
+	old := r.cfg.Load()
+	cfg, err := cfg.prepared()
+	switch {
+	case err != nil:
+		return fmt.Errorf("relay: %w", err)
+	case r.accepting.Err() != nil:
+		return fmt.Errorf("relay: %w", net.ErrClosed)
+	case cfg.Leaf != old.Leaf:
+		return errors.New("relay: Config.Leaf cannot change while the relay runs")
+	}
+
+	var listener net.Listener
+	if cfg.Listen != old.Listen && cfg.Listen != r.Addr().String() {
+		listener, err = listen(ctx, cfg.Listen)
+		if err != nil {
+			return err
+		}
+	}
+	if err := r.engine.Reconfigure(ctx, cfg.Upstream, cfg.compression()); err != nil {
+		if listener != nil {
+			_ = listener.Close()
+		}
+		return fmt.Errorf("relay: upstream: %w", err)
+	}
+	r.cfg.Store(&cfg)
+	if listener != nil {
+		r.acceptOn(listener)
+	}
+	return nil
+}
+
 // Addr returns the address that the relay listens on.
-func (r *Relay) Addr() net.Addr { return r.listener.Addr() }
+func (r *Relay) Addr() net.Addr {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.listener.Addr()
+}
 
 // URL returns the relay's address as a NATS URL, without the token.
 func (r *Relay) URL() string { return "nats://" + r.Addr().String() }
@@ -115,7 +170,9 @@ func (r *Relay) Close() error {
 // the remaining connections and returns ctx's error.
 func (r *Relay) Shutdown(ctx context.Context) error {
 	r.stopAccept()
-	_ = r.listener.Close() // fails only if it is closed already
+	r.mu.Lock()
+	_ = r.listener.Close() // It fails only if it is closed already.
+	r.mu.Unlock()
 	stop := context.AfterFunc(ctx, r.stopServe)
 	r.wg.Wait()
 	r.stopServe()
@@ -124,74 +181,4 @@ func (r *Relay) Shutdown(ctx context.Context) error {
 		return ctx.Err()
 	}
 	return nil
-}
-
-func (r *Relay) accept() {
-	for failures := 0; ; {
-		local, err := r.listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil { // most likely out of file descriptors
-			failures++
-			backoff.Sleep(r.accepting, backoff.Delay(failures, 5*time.Millisecond, time.Second))
-			continue
-		}
-		failures = 0
-
-		if c := r.admit(local); c != nil {
-			r.wg.Go(func() {
-				defer r.release(c)
-				c.serve()
-			})
-		} else {
-			// A fresh socket has room for this, so it cannot block.
-			_, _ = local.Write(append([]byte("INFO {}\r\n"), proto.ServerError(nats.MAX_CONNECTIONS_ERR).Line()...))
-			_ = local.Close()
-		}
-	}
-}
-
-// admit returns the state for a new connection, or nil if the relay is full.
-func (r *Relay) admit(local net.Conn) *conn {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.conns) >= r.cfg.MaxConns {
-		return nil
-	}
-	c := &conn{relay: r, local: local, session: r.spare}
-	if r.spare = nil; c.session == nil {
-		c.session = r.engine.Session(engine.Client{})
-	}
-	r.conns[c] = struct{}{}
-	return c
-}
-
-func (r *Relay) connected(c *conn) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.latest = c.session
-}
-
-// release closes a connection. A leaf node's next one goes on with the same
-// session, and so with its backoff: leaf nodes retry at a fixed pace.
-func (r *Relay) release(c *conn) {
-	r.mu.Lock()
-	delete(r.conns, c)
-	if r.cfg.Leaf && !c.sentAway {
-		r.spare = c.session
-	}
-	r.mu.Unlock()
-	_ = c.local.Close()
-}
-
-// expectBack prepares for a leaf node that is being sent away. It can be back
-// before its old connection has drained.
-func (r *Relay) expectBack(c *conn, d *engine.Departure) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if _, open := r.conns[c]; open && r.cfg.Leaf {
-		r.spare, c.sentAway = r.engine.Session(engine.Client{}), true
-		r.spare.Finish(d)
-	}
 }

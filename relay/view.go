@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"net"
 	"strconv"
@@ -9,7 +10,7 @@ import (
 )
 
 // view is the upstream server as the local side is allowed to see it: at the
-// relay's address, with no peers, no TLS, no compression and no lame duck mode. A
+// relay's address, with no peers, none of its TLS, no compression and no lame duck mode. A
 // client or leaf that learned of any of those would go around the relay, garble
 // the link, or leave a relay that is about to move it.
 type view struct {
@@ -73,6 +74,10 @@ func (v *view) info(arg []byte) object {
 	o["host"], o["port"] = json.RawMessage(strconv.Quote(host)), json.RawMessage(port)
 	if v.cfg.Leaf {
 		o["leafnode_urls"] = json.RawMessage("[]") // without it, an older leaf reports a wrong port
+	}
+	if tlsConfig := v.cfg.TLS; tlsConfig != nil {
+		o["tls_required"] = json.RawMessage("true")
+		o["tls_verify"] = strconv.AppendBool(nil, tlsConfig.ClientAuth == tls.RequireAndVerifyClientCert)
 	}
 	if v.cfg.Token != "" {
 		o["auth_required"] = json.RawMessage("true") // some clients send a token only when asked

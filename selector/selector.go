@@ -60,6 +60,9 @@ const (
 	ReasonDraining Reason = "draining"
 	// ReasonRequested means that the program has asked to move.
 	ReasonRequested Reason = "requested"
+	// ReasonRenewal means that the JWT in use is about to expire, and there is a
+	// later one. The current server is a candidate like any other.
+	ReasonRenewal Reason = "renewal"
 	// ReasonRebalance asks whether to move. The current server is a candidate, and
 	// picking it means staying.
 	ReasonRebalance Reason = "rebalance"

@@ -48,9 +48,19 @@ type daemon struct {
 // service is a running relay or leaf node.
 type service struct {
 	health   func() error
+	ready    func(context.Context) error // nil if health says it all
 	reload   func() error
 	shutdown func(context.Context) error
 	stopped  <-chan struct{} // closed if it ends by itself
+}
+
+func (s *service) checkReady(ctx context.Context) error {
+	if s.ready == nil {
+		return s.health()
+	}
+	ctx, cancel := context.WithTimeout(ctx, daemonHTTPTimeout/2)
+	defer cancel()
+	return s.ready(ctx)
 }
 
 // newDaemon adds the daemons' flags to cmd. Call prepare in RunE.
@@ -58,7 +68,7 @@ func (a *app) newDaemon(cmd *cobra.Command) *daemon {
 	d, f := &daemon{app: a}, cmd.Flags()
 	f.StringVarP(&d.file, "config", "c", "", "configuration `file`")
 	f.BoolVar(&d.check, "check", false, "validate the configuration and exit")
-	f.StringVar(&d.httpAddr, "http", "", "serve /healthz and /metrics on `[host:]port`")
+	f.StringVar(&d.httpAddr, "http", "", "serve /healthz, /readyz and /metrics on `[host:]port`")
 	f.BoolVar(&d.json, "json", false, "log, or answer --check, as JSON")
 	f.BoolVar(&d.debug, "debug", false, "log more detail")
 	f.DurationVar(&d.grace, "grace", defaultGrace, "longest wait for a shutdown")
@@ -121,9 +131,11 @@ func (d *daemon) serve(ctx context.Context, start func(context.Context) (service
 	signal.Notify(hangup, syscall.SIGHUP)
 	defer signal.Stop(hangup)
 
-	var health atomic.Pointer[func() error]
-	health.Store(new(func() error { return errors.New("starting") }))
-	stopHTTP, err := d.serveHTTP(func() error { return (*health.Load())() })
+	var running atomic.Pointer[service]
+	running.Store(&service{health: func() error { return errors.New("starting") }})
+	stopHTTP, err := d.serveHTTP(
+		func() error { return running.Load().health() },
+		func() error { return running.Load().checkReady(ctx) })
 	if err != nil {
 		return err
 	}
@@ -137,7 +149,7 @@ func (d *daemon) serve(ctx context.Context, start func(context.Context) (service
 	if err != nil {
 		return err
 	}
-	health.Store(&s.health)
+	running.Store(&s)
 	for {
 		select {
 		case <-hangup:
@@ -149,7 +161,7 @@ func (d *daemon) serve(ctx context.Context, start func(context.Context) (service
 		case <-s.stopped:
 			return errors.New("the server has stopped")
 		case <-ctx.Done():
-			health.Store(new(func() error { return errors.New("shutting down") }))
+			running.Store(&service{health: func() error { return errors.New("shutting down") }})
 			return d.stop(context.WithoutCancel(ctx), s)
 		}
 	}
@@ -166,8 +178,8 @@ func (d *daemon) stop(ctx context.Context, s service) error {
 	return nil
 }
 
-// serveHTTP serves /healthz and /metrics, if they were asked for.
-func (d *daemon) serveHTTP(health func() error) (stop func(), err error) {
+// serveHTTP serves /healthz, /readyz and /metrics, if they were asked for.
+func (d *daemon) serveHTTP(health, ready func() error) (stop func(), err error) {
 	if d.httpAddr == "" {
 		return func() {}, nil
 	}
@@ -177,13 +189,15 @@ func (d *daemon) serveHTTP(health func() error) (stop func(), err error) {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(d.registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := health(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	})
+	for path, check := range map[string]func() error{"/healthz": health, "/readyz": ready} {
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) {
+			if err := check(); err != nil {
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
+				return
+			}
+			fmt.Fprintln(w, "ok")
+		})
+	}
 	server := &http.Server{
 		Handler:      mux,
 		ReadTimeout:  daemonHTTPTimeout,

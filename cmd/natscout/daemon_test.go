@@ -149,7 +149,7 @@ func TestRelayFailsOver(t *testing.T) {
 			}
 			awaitAnswer(t, nc, first, nats.Token("s3cr3t"))
 			require.NoError(t, d.Signal(syscall.SIGHUP))
-			d.stderr.await(t, "only when it restarts")
+			d.stderr.await(t, "msg=reloaded")
 
 			first.Stop()
 			awaitAnswer(t, nc, second, nats.Token("s3cr3t"))

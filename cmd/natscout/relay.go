@@ -1,11 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -20,7 +17,9 @@ func newRelayCommand(a *app) *cobra.Command {
 		Use:   "relay [SOURCE... | --config FILE]",
 		Short: "Serve one stable address that leads to a good server",
 		Long: `Serve one stable address, and find a good server for each client that connects.
+When its server is about to stop, a client is moved and keeps its connection.
 A client whose server is lost is disconnected, and its reconnect finds another.
+SIGHUP reads the file, or the files that the flags name, again.
 
 The relay lends its own login only to clients that show the --local-token, as
 their token or password. Listening beyond loopback needs that token too.
@@ -31,64 +30,22 @@ their token or password. Listening beyond loopback needs that token too.
   NATSCOUT_LOCAL_TOKEN=... natscout relay --creds app.creds wss://example.com
   natscout relay --config relay.conf --check`,
 	}
-	var c relay.Config
-	var selector, zone string
-	f := cmd.Flags()
-	f.StringVar(&c.Listen, "listen", "", "local `[host:]port` (default 127.0.0.1:4222)")
-	f.BoolVar(&c.Leaf, "leaf", false, "serve leaf nodes, by default on port 7422")
-	f.StringVar(&c.Token, "local-token", "", "`token` for clients ($NATSCOUT_LOCAL_TOKEN)")
-	f.BoolVar(&c.PassLogin, "pass-login", false, "send clients' own logins to the servers")
-	f.StringVar(&selector, "selector", "", "`name` of the way to pick a server, one of\n"+strings.Join(config.Selectors, ", "))
-	f.StringVar(&zone, "prefer-zone", "", "try the servers in this `zone` first")
-	connect := a.addConnectFlags(cmd)
-	timeout := a.addTimeout(cmd, config.DefaultTimeout, "limit for each stage of an attempt")
+	flags := a.addRelayFlags(cmd)
 	var alsoInFile []*pflag.Flag
-	f.VisitAll(func(flag *pflag.Flag) { alsoInFile = append(alsoInFile, flag) })
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { alsoInFile = append(alsoInFile, flag) })
 	d := a.newDaemon(cmd)
-	_ = cmd.RegisterFlagCompletionFunc("selector", // it fails only for an unknown flag
-		cobra.FixedCompletions(config.Selectors, cobra.ShellCompDirectiveNoFileComp))
 
-	fromFlags := func(args []string) (err error) {
-		if selector != "" && !slices.Contains(config.Selectors, selector) {
-			return usagef("--selector must be one of %s", strings.Join(config.Selectors, ", "))
-		}
-		config.Choose(&c.Upstream, selector, zone)
-		if c.Upstream.Defaults, err = connect.settings(); err != nil {
-			return err
-		}
-		if c.Upstream.Timeout, err = timeout(); err != nil {
-			return err
-		}
-		c.Token = cmp.Or(c.Token, a.getenv("NATSCOUT_LOCAL_TOKEN"))
-		urls := args
-		if len(args) == 0 {
-			urls = []string{a.getenv("NATS_URL")}
-		}
-		if err := config.PrepareRelay(&c, urls, "--local-token"); err != nil {
-			return withCode(exitUsage, err)
-		}
-		d.opened, err = a.openSources(args)
-		c.Upstream.Backends = d.opened.backends()
-		return err
-	}
-	fromFile := func(args []string) error {
-		if len(args) > 0 {
-			return usagef("give sources or --config, not both")
-		}
-		for _, flag := range alsoInFile {
-			if flag.Changed {
-				return usagef("--%s does not go with --config: set it in the file", flag.Name)
-			}
+	// load reads the configuration, and adds its sources to d.opened.
+	load := func(args []string) (relay.Config, error) {
+		if d.file == "" {
+			return d.relayFromFlags(flags, args)
 		}
 		loaded, err := config.LoadRelay(d.file)
-		if err == nil {
-			c = loaded.Config
-			err = d.open(&c.Upstream, loaded.Sources)
-		}
 		if err != nil {
-			return d.invalid(err)
+			return relay.Config{}, err
 		}
-		return nil
+		err = d.open(&loaded.Config.Upstream, loaded.Sources)
+		return loaded.Config, err
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -96,22 +53,31 @@ their token or password. Listening beyond loopback needs that token too.
 			return err
 		}
 		defer d.close()
-		configure := fromFlags
-		if d.file != "" {
-			configure = fromFile
+		if d.file != "" && len(args) > 0 {
+			return usagef("give sources or --config, not both")
 		}
-		if err := configure(args); err != nil {
+		for _, flag := range alsoInFile {
+			if d.file != "" && flag.Changed {
+				return usagef("--%s does not go with --config: set it in the file", flag.Name)
+			}
+		}
+		c, err := load(args)
+		switch {
+		case err != nil && d.file != "":
+			return d.invalid(err)
+		case err != nil:
 			return err
-		}
-		if d.check {
+		case d.check:
 			return d.reportValid("a relay on "+c.Listen+" to "+backendNames(c.Upstream), nil)
 		}
-		return d.serve(cmd.Context(), func(ctx context.Context) (service, error) { return d.startRelay(ctx, c) })
+		return d.serve(cmd.Context(), func(ctx context.Context) (service, error) {
+			return d.startRelay(ctx, c, func() (relay.Config, error) { return load(args) })
+		})
 	}
 	return cmd
 }
 
-func (d *daemon) startRelay(ctx context.Context, c relay.Config) (service, error) {
+func (d *daemon) startRelay(ctx context.Context, c relay.Config, load func() (relay.Config, error)) (service, error) {
 	collector := d.observe(&c.Upstream, d.log, nil)
 	r, err := relay.Listen(ctx, c)
 	if err != nil {
@@ -131,7 +97,26 @@ func (d *daemon) startRelay(ctx context.Context, c relay.Config) (service, error
 			}
 			return nil
 		},
-		reload:   func() error { return errors.New("a relay takes new settings only when it restarts") },
+		ready:    r.Ready,
+		reload:   func() error { return d.reloadRelay(ctx, r, load) },
 		shutdown: r.Shutdown,
 	}, nil
+}
+
+// reloadRelay closes the sources of whichever configuration is not in use afterwards.
+func (d *daemon) reloadRelay(ctx context.Context, r *relay.Relay, load func() (relay.Config, error)) error {
+	unused, url := d.opened, r.URL()
+	d.opened = nil
+	c, err := load()
+	if err == nil {
+		err = r.Reload(ctx, c)
+	}
+	if err != nil {
+		unused, d.opened = d.opened, unused
+	}
+	unused.close()
+	if r.URL() != url {
+		d.log.Info("relay is listening", "url", r.URL())
+	}
+	return err
 }

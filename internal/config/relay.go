@@ -1,11 +1,14 @@
 package config
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/engine"
@@ -55,6 +58,10 @@ func (d *decoder) relay(n *node) *Relay {
 		"pass_login":               d.flag(&c.PassLogin),
 		"max_connections max_conn": d.count(&c.MaxConns),
 		"handshake_timeout":        d.duration(&c.HandshakeTimeout),
+		"local_tls":                func(n *node) { d.localTLS(n, c) },
+		"rebalance":                d.duration(&u.cfg.Rebalance),
+		"seamless":                 d.flag(&u.cfg.Seamless),
+		"no_overlap":               d.flag(&u.cfg.NoOverlap),
 	}))
 	c.Upstream, r.Sources = d.upstream(n, &u, c.Leaf)
 	var urls []string
@@ -67,17 +74,51 @@ func (d *decoder) relay(n *node) *Relay {
 	return r
 }
 
+func (d *decoder) localTLS(n *node, c *relay.Config) {
+	var files LocalTLS
+	d.fields(n, fields{
+		"cert_file":       d.text(&files.CertFile),
+		"key_file":        d.text(&files.KeyFile),
+		"ca_file":         d.text(&files.CAFile),
+		"handshake_first": d.flag(&c.TLSFirst),
+	})
+	var err error
+	c.TLS, err = files.Load()
+	if err != nil {
+		d.fail(n, `"local_tls": %w`, err)
+	}
+}
+
+// LocalTLS names the files for TLS between a relay and its local sides.
+type LocalTLS struct {
+	CertFile, KeyFile string
+	// CAFile, if set, makes the relay demand a certificate that this CA has signed.
+	CAFile string
+}
+
+// Load reads the files.
+func (t LocalTLS) Load() (*tls.Config, error) {
+	if t.CertFile == "" || t.KeyFile == "" {
+		return nil, errors.New("give both a certificate and its key")
+	}
+	return server.GenTLSConfig(&server.TLSConfigOpts{CertFile: t.CertFile, KeyFile: t.KeyFile, CaFile: t.CAFile, Verify: t.CAFile != ""})
+}
+
 // PrepareRelay gives c the daemon's default address, and reports what would
 // keep it from working. urls are those of its servers and sources, and
 // tokenName is what the user calls c.Token.
 func PrepareRelay(c *relay.Config, urls []string, tokenName string) (err error) {
+	if c.Leaf && (c.Upstream.Seamless || c.Upstream.Rebalance != 0) {
+		return errors.New("seamless moves and rebalancing do not apply to leaf nodes, which move by reconnecting")
+	}
 	switch {
 	case c.Listen == "" && c.Leaf:
 		c.Listen = leafPort
 	case c.Listen == "":
 		c.Listen = "4222"
 	}
-	if c.Listen, err = ListenAddress(c.Listen); err != nil || c.Token != "" {
+	c.Listen, err = ListenAddress(c.Listen)
+	if err != nil || c.Token != "" {
 		return err
 	}
 	if _, loopback, _ := address.Listen(c.Listen); !loopback {

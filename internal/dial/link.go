@@ -58,6 +58,7 @@ type Link struct {
 
 	greetRTT, rtt time.Duration // of the first step, and of the login
 	secrets       []string
+	loginExpiry   time.Time
 
 	mu            sync.Mutex // guards the fields below once the link is logged in
 	info          proto.Info

@@ -29,6 +29,7 @@ func (l *Link) Login(ctx context.Context, hello Hello) *failover.AttemptError {
 		if err != nil {
 			return err
 		}
+		l.loginExpiry = jwtExpiry(creds.JWT)
 		return l.logIn(hello, creds)
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/switchover"
 	"github.com/natscout/natscout/selector"
 )
@@ -26,11 +27,12 @@ type activeLink struct {
 	key     string
 	since   time.Time
 
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	ending  sync.Once
-	mover   *mailbox[struct{}]
-	reading sync.Mutex // keeps INFOs in their order
+	ctx         context.Context
+	cancel      context.CancelCauseFunc
+	ending      sync.Once
+	rebalancing sync.Once
+	mover       *mailbox[struct{}]
+	reading     sync.Mutex // keeps INFOs in their order
 
 	lameDuck atomic.Bool
 	sentAway atomic.Bool // the end of its stream is a planned move
@@ -51,11 +53,11 @@ func (s *Session) activate(stream *switchover.Conn, l *dial.Link, q *search, mov
 	first := s.server.URL == ""
 	s.active, s.stream, s.server, s.flaps = a, stream, a.link.Server, 0
 	e.events.emit(failover.Connected{
-		Server: a.link.Server.Clone(), Reason: cmp.Or(q.after, q.reason), Transport: l.Transport(),
+		Client: q.client.name(), Server: a.link.Server.Clone(), Reason: cmp.Or(q.after, q.reason), Transport: l.Transport(),
 		Attempts: q.attempts, Duration: q.found.Sub(q.since),
 	})
 	if moved != nil {
-		moved.To = a.link.Server.Clone()
+		moved.Client, moved.To = q.client.name(), a.link.Server.Clone()
 		e.events.emit(*moved)
 	}
 	s.mu.Unlock()
@@ -65,12 +67,21 @@ func (s *Session) activate(stream *switchover.Conn, l *dial.Link, q *search, mov
 		a.end()
 		return
 	}
-	a.readInfo(first)
+	a.follow(first)
+	if !l.LoginExpiry().IsZero() && !q.client.NoMove {
+		go a.awaitRenewal()
+	}
+}
+
+// follow acts on the server's INFO and on the engine's setup, when either is new
+// to the link.
+func (a *activeLink) follow(quiet bool) {
+	a.readInfo(quiet)
 	if a.reasonToMove() != "" {
 		a.checkMove()
 	}
-	if e.cfg.Rebalance > 0 && !a.client.NoMove && !a.client.mustReconnect() {
-		go a.rebalance()
+	if a.session.engine.cfg().Rebalance > 0 && !a.client.NoMove && !a.client.mustReconnect() {
+		a.rebalancing.Do(func() { go a.rebalance() })
 	}
 }
 
@@ -110,13 +121,17 @@ func (a *activeLink) end() {
 		}
 		flaps := 0
 		if cause != nil && !a.sentAway.Load() {
-			flaps = e.stats.lost(a.key, cause, time.Since(a.since))
+			// An -ERR that nats.go has no name for objects to what a client has sent. A
+			// hub's is about that hub, such as the version that it demands.
+			said, ok := errors.AsType[proto.ServerError](cause)
+			blame := !ok || said.Unwrap() != nil || e.opts.Leaf
+			flaps = e.stats.lost(a.key, cause, blame, time.Since(a.since))
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.active, s.flaps = nil, flaps
 		if e.ctx.Err() == nil && !a.sentAway.Load() {
-			e.events.emit(failover.Disconnected{Server: a.link.Server.Clone(), Err: cause})
+			e.events.emit(failover.Disconnected{Client: a.client.name(), Server: a.link.Server.Clone(), Err: cause})
 		}
 	})
 }
@@ -126,7 +141,7 @@ func (a *activeLink) reasonToMove() selector.Reason {
 	if a.lameDuck.Load() {
 		return selector.ReasonLameDuck
 	}
-	if e, _ := a.session.engine.catalog.View().Find(a.key); e.Draining {
+	if e, _ := a.session.engine.catalog().View().Find(a.key); e.Draining {
 		return selector.ReasonDraining
 	}
 	return ""

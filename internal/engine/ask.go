@@ -39,8 +39,11 @@ type pick struct {
 
 // ask calls the selector and delivers exactly one pick.
 func (r *round) ask(ctx context.Context) <-chan pick {
-	s, sel := r.session, r.session.engine.cfg.Selector
-	a := selector.Attempt{Number: r.search.attempts + 1, Reason: r.search.reason, Seed: s.seed}
+	s, sel := r.session, r.session.engine.cfg().Selector
+	a := selector.Attempt{Number: r.search.attempts + 1, Reason: r.search.reason}
+	if s.engine.cfg().Rebalance > 0 {
+		a.Seed = s.seed
+	}
 	a.Current = s.Server()
 	only := ""
 	if len(r.queue) > 0 { // a built-in selector needs no more than this

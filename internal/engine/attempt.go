@@ -34,7 +34,7 @@ func (e *Engine) attempt(ctx context.Context, client Client, avoid string, serve
 		l = nil
 	}
 
-	event := failover.Attempted{Number: number, Server: server.Clone(), Stage: failover.StageLogin, Duration: time.Since(start)}
+	event := failover.Attempted{Client: client.name(), Number: number, Server: server.Clone(), Stage: failover.StageLogin, Duration: time.Since(start)}
 	switch {
 	case err == nil:
 		e.stats.accepted(server.Key())
@@ -47,7 +47,9 @@ func (e *Engine) attempt(ctx context.Context, client Client, avoid string, serve
 	if err != nil {
 		event.Stage, event.Err = err.Stage, err.Err
 	}
-	e.events.emit(event)
+	if !client.quiet {
+		e.events.emit(event)
+	}
 
 	select {
 	case outcomes <- outcome{l, err}:
@@ -60,14 +62,14 @@ func (e *Engine) attempt(ctx context.Context, client Client, avoid string, serve
 
 // dial gets as far as the greeting of a server that the Config allows.
 func (e *Engine) dial(ctx context.Context, server discovery.Server) (*dial.Link, *failover.AttemptError) {
-	settings, err := SettingsFor(&e.cfg, server)
+	settings, err := SettingsFor(e.cfg(), server)
 	if err == nil {
 		err = e.allow(ctx, server)
 	}
 	if err != nil {
 		return nil, &failover.AttemptError{Server: server, Stage: failover.StageSettings, Err: err}
 	}
-	return e.dialer.Dial(ctx, dial.Target{Server: server, Settings: settings})
+	return e.setup.Load().dialer.Dial(ctx, dial.Target{Server: server, Settings: settings})
 }
 
 func (c Client) logIn(ctx context.Context, l *dial.Link) *failover.AttemptError {
@@ -78,12 +80,12 @@ func (c Client) logIn(ctx context.Context, l *dial.Link) *failover.AttemptError 
 }
 
 func (e *Engine) allow(ctx context.Context, server discovery.Server) error {
-	if e.cfg.Allow == nil {
+	if e.cfg().Allow == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, e.cfg.Timeout, errors.New("Config.Allow did not return in time"))
+	ctx, cancel := context.WithTimeoutCause(ctx, e.cfg().Timeout, errors.New("Config.Allow did not return in time"))
 	defer cancel()
-	allowed, err := guard.Call(ctx, func() (bool, error) { return e.cfg.Allow(server.Clone()), nil }, nil)
+	allowed, err := guard.Call(ctx, func() (bool, error) { return e.cfg().Allow(server.Clone()), nil }, nil)
 	if err == nil && !allowed {
 		return failover.ErrNotAllowed
 	}

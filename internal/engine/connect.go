@@ -40,7 +40,7 @@ func (s *Session) Connect(ctx context.Context, limits Limits) (*switchover.Conn,
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.ctx, cancel)()
-	if limit := e.cfg.GiveUpAfter; limit > 0 {
+	if limit := e.cfg().GiveUpAfter; limit > 0 {
 		ctx, cancel = context.WithDeadlineCause(ctx, o.since.Add(limit), fmt.Errorf("gave up after %s", limit))
 		defer cancel()
 	}
@@ -97,7 +97,7 @@ func (s *Session) open(l *dial.Link) *switchover.Conn {
 	if q.client.Stream != nil {
 		opts = q.client.Stream(l)
 	}
-	opts.DeadAfter, opts.NoOverlap, opts.Leaf = e.cfg.DeadAfter, e.cfg.NoOverlap, e.opts.Leaf
+	opts.DeadAfter, opts.NoOverlap, opts.Leaf = e.cfg().DeadAfter, e.cfg().NoOverlap, e.opts.Leaf
 	opts.OnInfo = func() {
 		if a := s.activeLink(); a != nil {
 			a.readInfo(false)
@@ -106,7 +106,11 @@ func (s *Session) open(l *dial.Link) *switchover.Conn {
 	opts.OnEnd = s.endActive
 	var moved *failover.Moved
 	if departure != nil {
-		moved, q.after = &departure.moved, departure.moved.Reason
+		q.after = departure.moved.Reason
+		// A client that is back on the server which it was to leave has not moved.
+		if l.Server.Key() != departure.moved.From.Key() || q.after == selector.ReasonRenewal {
+			moved = &departure.moved
+		}
 	}
 	q.found = time.Now()
 	stream := switchover.New(l, opts, previous)
@@ -138,14 +142,14 @@ func (s *Session) pause(ctx context.Context) {
 		flaps := s.flaps
 		s.mu.Unlock()
 		if flaps > freeFlaps {
-			backoff.Sleep(ctx, backoff.Delay(flaps-freeFlaps, e.cfg.MinBackoff, e.cfg.MaxBackoff))
+			backoff.Sleep(ctx, backoff.Delay(flaps-freeFlaps, e.cfg().MinBackoff, e.cfg().MaxBackoff))
 		}
 		return
 	}
 
 	if round := o.rounds; o.retryAt.IsZero() {
-		delay, _ := guard.Call(ctx, func() (time.Duration, error) { return e.opts.Backoff(round), nil }, nil)
-		e.events.emit(failover.Escalated{Round: round, Step: failover.StepBackoff, Delay: delay, Err: o.failure})
+		delay, _ := guard.Call(ctx, func() (time.Duration, error) { return e.backoff(round), nil }, nil)
+		e.events.emit(failover.Escalated{Client: o.client.name(), Round: round, Step: failover.StepBackoff, Delay: delay, Err: o.failure})
 		o.retryAt = time.Now().Add(delay)
 	}
 	e.awaitChange(ctx, o.version, time.Until(o.retryAt), s.hurry)
@@ -156,7 +160,7 @@ func (s *Session) pause(ctx context.Context) {
 func (e *Engine) awaitChange(ctx context.Context, version uint64, limit time.Duration, hurry <-chan struct{}) {
 	timer := time.NewTimer(limit)
 	defer timer.Stop()
-	for view := e.catalog.View(); view.Version == version; view = e.catalog.View() {
+	for view := e.catalog().View(); view.Version == version; view = e.catalog().View() {
 		select {
 		case <-view.Changed:
 			continue

@@ -10,12 +10,12 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/gossip"
@@ -40,20 +40,17 @@ type Options struct {
 
 // Engine is safe for concurrent use.
 type Engine struct {
-	cfg  failover.Config
-	opts Options
+	opts  Options
+	setup atomic.Pointer[setup]
 
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	dialer     dial.Dialer
-	catalog    *catalog.Catalog
 	stats      stats
 	events     *events
 	gossip     *mailbox[announcement]
 	discovered *mailbox[struct{}]
 	refreshing guard.Gate
-	measured   chan struct{} // closed once the first round trips are in; nil without ProbeEvery
 
 	mu     sync.Mutex
 	active map[*activeLink]struct{}
@@ -62,18 +59,9 @@ type Engine struct {
 // Start checks cfg, starts to watch its backends, and returns when a first search
 // should begin or ctx has ended. It fails if a backend is misconfigured.
 func Start(ctx context.Context, cfg failover.Config, opts Options) (*Engine, error) {
-	if err := Check(cfg); err != nil {
-		return nil, err
-	}
-	cfg = withDefaults(cfg)
-	if opts.Backoff == nil {
-		opts.Backoff = func(round int) time.Duration { return backoff.Delay(round, cfg.MinBackoff, cfg.MaxBackoff) }
-	}
 	e := &Engine{
-		cfg:        cfg,
 		opts:       opts,
-		dialer:     dial.Dialer{Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: opts.Leaf, Compression: opts.Compression, Network: opts.Network},
-		stats:      stats{cooldown: cfg.Cooldown, holdDown: cfg.HoldDown, records: map[string]record{}},
+		stats:      stats{records: map[string]record{}},
 		events:     newEvents(cfg),
 		refreshing: guard.NewGate(),
 		active:     map[*activeLink]struct{}{},
@@ -81,22 +69,14 @@ func Start(ctx context.Context, cfg failover.Config, opts Options) (*Engine, err
 	e.gossip = newMailbox(e.applyGossip)
 	e.discovered = newMailbox(func(struct{}) { opts.Discovered() })
 	e.ctx, e.cancel = context.WithCancel(context.Background())
-	e.catalog = catalog.New(e.ctx, catalog.Options{
-		Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Patience: cfg.AskTimeout, Emit: e.catalogEvent,
-	})
-	if cfg.ProbeEvery > 0 {
-		e.measured = make(chan struct{})
-		go e.measureAll()
-	}
-	if err := e.catalog.AwaitFirst(ctx); err != nil {
+	s, err := e.newSetup(ctx, cfg, opts.Compression)
+	if err != nil {
 		e.Close()
 		return nil, err
 	}
-	if e.measured != nil {
-		select {
-		case <-e.measured:
-		case <-ctx.Done():
-		}
+	select {
+	case <-e.install(s):
+	case <-ctx.Done():
 	}
 	return e, nil
 }
@@ -157,7 +137,7 @@ type announcement struct {
 func (e *Engine) takeGossip(l *dial.Link, info proto.Info, quiet bool) {
 	a := announcement{from: l.Server, urls: l.Gossip(info), quiet: quiet}
 	a.from.Settings.TLSName = l.Settings.TLSName // which may come from its profile
-	switch policy := e.cfg.Gossip; {
+	switch policy := e.cfg().Gossip; {
 	case len(a.urls) == 0 || policy.Mode == infogossip.Off:
 	case policy.Rewrite == nil && l.BehindFrontDoor():
 	case policy.Filter == nil && policy.Rewrite == nil:
@@ -168,21 +148,21 @@ func (e *Engine) takeGossip(l *dial.Link, info proto.Info, quiet bool) {
 }
 
 func (e *Engine) applyGossip(a announcement) {
-	news := e.catalog.SetGossip(gossip.Servers(e.cfg.Gossip, a.from, a.urls))
+	news := e.catalog().SetGossip(gossip.Servers(e.cfg().Gossip, a.from, a.urls))
 	if news && !a.quiet && e.opts.Discovered != nil {
 		e.discovered.put(struct{}{})
 	}
 }
 
 // Servers returns the merged list.
-func (e *Engine) Servers() []catalog.Entry { return e.catalog.View().Entries }
+func (e *Engine) Servers() []catalog.Entry { return e.catalog().View().Entries }
 
 // Snapshot returns the candidates and the state of the backends.
 func (e *Engine) Snapshot() failover.Snapshot {
 	candidates := []selector.Candidate{} // in JSON a list, even if empty
-	tiers := e.stats.tiers(e.catalog.View().Entries, func(catalog.Entry) bool { return true })
+	tiers := e.stats.tiers(e.catalog().View().Entries, func(catalog.Entry) bool { return true })
 	for tier := tiers.first(); tier != nil; tier = tiers.first() {
 		candidates, *tier = append(candidates, *tier...), nil
 	}
-	return failover.Snapshot{Candidates: candidates, Backends: e.catalog.Backends()}
+	return failover.Snapshot{Candidates: candidates, Backends: e.catalog().Backends()}
 }

@@ -19,13 +19,13 @@ func (r *round) runAndEscalate(ctx context.Context) *dial.Link {
 		return l
 	}
 
-	if len(e.cfg.Backends) > 0 {
+	if len(e.cfg().Backends) > 0 {
 		r.reportStep(failover.StepBackends)
-		if l := r.runDuring(ctx, e.catalog.AskAgain); l != nil || ctx.Err() != nil {
+		if l := r.runDuring(ctx, e.catalog().AskAgain); l != nil || ctx.Err() != nil {
 			return l
 		}
 	}
-	if e.cfg.Refresher == nil {
+	if e.cfg().Refresher == nil {
 		return nil
 	}
 
@@ -43,7 +43,7 @@ func (r *round) runAndEscalate(ctx context.Context) *dial.Link {
 	}
 	var answer catalog.List
 	if err == nil {
-		answer, err = e.catalog.SetRefreshed(servers)
+		answer, err = e.catalog().SetRefreshed(servers)
 	}
 	if err != nil {
 		r.causes = append(r.causes, fmt.Errorf("refresher: %w", err))
@@ -56,8 +56,8 @@ func (r *round) runAndEscalate(ctx context.Context) *dial.Link {
 }
 
 func (r *round) reportStep(step failover.Step) {
-	if e := r.session.engine; e.events.wanted() {
-		e.events.emit(failover.Escalated{Round: r.search.rounds, Step: step, Err: r.failure()})
+	if e := r.session.engine; e.events.wanted() && !r.search.client.quiet {
+		e.events.emit(failover.Escalated{Client: r.search.client.name(), Round: r.search.rounds, Step: step, Err: r.failure()})
 	}
 }
 
@@ -93,10 +93,10 @@ func (r *round) runDuring(ctx context.Context, ask func(context.Context)) *dial.
 func (e *Engine) refresh(ctx context.Context, request discovery.RefreshRequest) ([]discovery.Server, error) {
 	ctx, cancel := e.askContext(ctx)
 	defer cancel()
-	return guard.Serial(ctx, e.refreshing, func() ([]discovery.Server, error) { return e.cfg.Refresher.Refresh(ctx, request) })
+	return guard.Serial(ctx, e.refreshing, func() ([]discovery.Server, error) { return e.cfg().Refresher.Refresh(ctx, request) })
 }
 
 func (e *Engine) askContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	limit := e.cfg.AskTimeout
+	limit := e.cfg().AskTimeout
 	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within Config.AskTimeout of %s: %w", limit, context.DeadlineExceeded))
 }

@@ -14,14 +14,13 @@ import (
 // measureBatch is how many servers are measured at once, and in one turn.
 const measureBatch = 16
 
-// measureAll measures round trips until the engine closes. A long list is gone
-// through a batch at a time.
-func (e *Engine) measureAll() {
-	_ = e.catalog.AwaitFirst(e.ctx) // the first connect reports that error
-	measured := sync.OnceFunc(func() { close(e.measured) })
+// measureAll measures round trips for as long as s is in use, and closes first when
+// the first are in. A long list is gone through a batch at a time.
+func (e *Engine) measureAll(s *setup, first chan<- struct{}) {
+	measured := sync.OnceFunc(func() { close(first) })
 	defer measured()
 
-	for from := 0; e.ctx.Err() == nil; {
+	for from := 0; s.ctx.Err() == nil; {
 		entries := slices.DeleteFunc(slices.Clone(e.Servers()), func(e catalog.Entry) bool { return e.Rank == catalog.LastResort })
 		if from >= len(entries) {
 			from = 0
@@ -32,15 +31,15 @@ func (e *Engine) measureAll() {
 		var wg sync.WaitGroup
 		for _, entry := range batch {
 			wg.Go(func() {
-				if e.measure(e.ctx, entry.Server) {
+				if e.measure(s.ctx, entry.Server) {
 					// A server that answers much later than this one is not near.
-					time.AfterFunc(e.cfg.Stagger, measured)
+					time.AfterFunc(s.cfg.Stagger, measured)
 				}
 			})
 		}
 		wg.Wait()
 		measured()
-		backoff.Sleep(e.ctx, e.cfg.ProbeEvery-backoff.Within(e.cfg.ProbeEvery/4))
+		backoff.Sleep(s.ctx, s.cfg.ProbeEvery-backoff.Within(s.cfg.ProbeEvery/4))
 	}
 }
 

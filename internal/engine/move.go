@@ -45,7 +45,7 @@ func (s *Session) Move(ctx context.Context) error {
 // checkMove starts a move if the server is in lame duck mode or draining. It does
 // not block.
 func (a *activeLink) checkMove() {
-	if !a.session.engine.cfg.NoAutoMove && !a.client.NoMove {
+	if !a.session.engine.cfg().NoAutoMove && !a.client.NoMove {
 		a.mover.put(struct{}{})
 	}
 }
@@ -58,7 +58,7 @@ func (a *activeLink) moveWhileDue() {
 	if a.sentAway.Load() || a.reasonToMove() == "" {
 		return
 	}
-	q, window := a.newSearch(""), e.cfg.MoveWindow
+	q, window := a.newSearch(""), e.cfg().MoveWindow
 	for backoff.Sleep(a.ctx, backoff.Within(window)) {
 		q.reason, q.since = a.reasonToMove(), time.Now() // The wait was no part of the search.
 		if q.reason == "" {
@@ -68,8 +68,8 @@ func (a *activeLink) moveWhileDue() {
 			e.stats.left(a.key, time.Since(a.since))
 			return
 		}
-		window = e.cfg.MoveWindow / 2
-		e.awaitChange(a.ctx, q.version, max(window, backoff.Delay(q.rounds, e.cfg.MinBackoff, e.cfg.MaxBackoff/2)), nil)
+		window = e.cfg().MoveWindow / 2
+		e.awaitChange(a.ctx, q.version, max(window, backoff.Delay(q.rounds, e.cfg().MinBackoff, e.cfg().MaxBackoff/2)), nil)
 	}
 }
 
@@ -116,13 +116,13 @@ func (a *activeLink) move(ctx context.Context, q *search, run runRound) error {
 	switch {
 	case a.stream.Link() != a.link:
 		return nil // Another move was ahead of this one.
-	case err != nil:
+	case err != nil || a.sentAway.Load():
 		return err
 	}
 
 	err = a.findAndSwitch(ctx, q, run)
 	if err != nil && a.stream.Err() == nil && (q.reason != selector.ReasonRebalance || q.attempts > 0) {
-		s.engine.events.emit(failover.Stayed{Server: a.link.Server.Clone(), Reason: q.reason, Err: err})
+		s.engine.events.emit(failover.Stayed{Client: a.client.name(), Server: a.link.Server.Clone(), Reason: q.reason, Err: err})
 	}
 	return err
 }
@@ -140,13 +140,13 @@ func (a *activeLink) findAndSwitch(ctx context.Context, q *search, run runRound)
 		}
 		if a.client.mustReconnect() {
 			_ = next.Close()
-			a.sendAway(moved)
+			a.sendAway(q, moved)
 			return nil
 		}
 
 		moved.Fallback, err = a.stream.Switch(ctx, next)
 		if err == nil {
-			moved.Seamless, moved.Duration = e.cfg.Seamless && moved.Fallback == nil, time.Since(q.found)
+			moved.Seamless, moved.Duration = e.cfg().Seamless && moved.Fallback == nil, time.Since(q.found)
 			a.end()
 			s.activate(a.stream, next, q, &moved)
 			if a.client.OnMoved != nil {
@@ -164,9 +164,8 @@ func (a *activeLink) findAndSwitch(ctx context.Context, q *search, run runRound)
 }
 
 // sendAway makes a client reconnect, now that a server is ready for it.
-func (a *activeLink) sendAway(moved failover.Moved) {
+func (a *activeLink) sendAway(q *search, moved failover.Moved) {
 	a.sentAway.Store(true)
-	rest := a.newSearch(moved.Reason)
-	rest.after = moved.Reason
+	rest := &search{reason: q.reason, after: q.reason, from: q.from, avoid: q.avoid}
 	a.client.SendAway(&Departure{moved: moved, rest: rest})
 }

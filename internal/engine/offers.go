@@ -18,7 +18,7 @@ func (r *round) refresh() bool {
 		return false
 	}
 	seen := r.view.Revision
-	r.view = r.session.engine.catalog.View()
+	r.view = r.session.engine.catalog().View()
 	if r.view.Revision == seen {
 		return false
 	}
@@ -41,7 +41,7 @@ func (r *round) offerAgain(answer catalog.List) {
 	for _, e := range answer.Entries {
 		r.unspend(e.Key)
 	}
-	r.view = r.session.engine.catalog.View()
+	r.view = r.session.engine.catalog().View()
 	r.sortOffers()
 }
 
@@ -92,7 +92,7 @@ func (r *round) withdraw(e catalog.Entry) {
 // turnToPages starts to page a round that has failed often, if its selector has
 // to see each offer. The best priorities come first.
 func (r *round) turnToPages() {
-	_, sorts := r.session.engine.cfg.Selector.(orderer)
+	_, sorts := r.session.engine.cfg().Selector.(orderer)
 	if r.paged || len(r.errors) < pageAfter || sorts && !r.unordered || r.search.reason == selector.ReasonRebalance {
 		return
 	}

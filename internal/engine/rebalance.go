@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,8 +20,12 @@ var errLeftList = errors.New("it left the list during its hold-down")
 // rebalance asks the selector at intervals whether to move, until a ends.
 func (a *activeLink) rebalance() {
 	e := a.session.engine
-	every := e.cfg.Rebalance
-	for backoff.Sleep(a.ctx, every*3/4+backoff.Within(every/2)) {
+	// A new Config can turn rebalancing off, and a later one on again.
+	for every := e.cfg().Rebalance; backoff.Sleep(a.ctx, every*3/4+backoff.Within(every/2)); {
+		every = cmp.Or(e.cfg().Rebalance, every)
+		if e.cfg().Rebalance == 0 {
+			continue
+		}
 		if a.reasonToMove() != "" {
 			continue // It is leaving anyway.
 		}
@@ -62,13 +67,13 @@ func peers(list catalog.List, current discovery.Server) []catalog.Entry {
 // not tell of one that flaps.
 func (e *Engine) outlastsHoldDown(ctx context.Context, l *dial.Link) bool {
 	key, start := l.Server.Key(), time.Now()
-	stream := switchover.New(l, switchover.Options{DeadAfter: e.cfg.DeadAfter}, nil)
+	stream := switchover.New(l, switchover.Options{DeadAfter: e.cfg().DeadAfter}, nil)
 	defer stream.Close()
 	go stream.Idle()
 	over := time.NewTimer(e.stats.holdDownFor(key))
 	defer over.Stop()
 
-	view := e.catalog.View()
+	view := e.catalog().View()
 	was, wasListed := view.Find(key)
 	for {
 		select {
@@ -77,15 +82,15 @@ func (e *Engine) outlastsHoldDown(ctx context.Context, l *dial.Link) bool {
 			now, _ := view.Find(key)
 			return !now.Draining && (!authenticated || !info.LameDuckMode)
 		case <-stream.Context().Done():
-			e.stats.lost(key, stream.Err(), time.Since(start))
+			e.stats.lost(key, stream.Err(), true, time.Since(start))
 			return false
 		case <-ctx.Done():
 			return false
 		case <-view.Changed:
 		}
-		view = e.catalog.View()
+		view = e.catalog().View()
 		if now, listed := view.Find(key); wasListed && (!listed || now.Rank > was.Rank || now.Draining) {
-			e.stats.lost(key, errLeftList, time.Since(start))
+			e.stats.lost(key, errLeftList, true, time.Since(start))
 			return false
 		}
 	}

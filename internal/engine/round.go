@@ -52,7 +52,7 @@ func (s *Session) newRound(q *search) *round {
 		session: s, search: q,
 		spent: map[string]catalog.Entry{}, tried: map[string]bool{}, retried: map[string]bool{},
 	}
-	r.view = s.engine.catalog.View()
+	r.view = s.engine.catalog().View()
 	s.engine.stats.forget(r.view.List)
 	r.sortOffers()
 	return r
@@ -61,7 +61,7 @@ func (s *Session) newRound(q *search) *round {
 // run asks the selector and races attempts until one succeeds, or until the
 // selector is done and all attempts have failed.
 func (r *round) run(ctx context.Context) *dial.Link {
-	cfg := &r.session.engine.cfg
+	cfg := r.session.engine.cfg()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(dial.ErrLostRace)
 	outcomes, over := make(chan outcome), make(chan struct{})
@@ -195,6 +195,6 @@ func (r *round) failure() *failover.ConnectError {
 	}
 	return &failover.ConnectError{
 		Attempts: slices.Clone(r.errors),
-		Causes:   slices.Concat(declined, r.causes, r.session.engine.catalog.Troubles()),
+		Causes:   slices.Concat(declined, r.causes, r.session.engine.catalog().Troubles()),
 	}
 }

@@ -18,6 +18,8 @@ import (
 // Client is the side that a session connects on behalf of.
 type Client struct {
 	Connect proto.Client
+	// Name, if set, tells the client from the engine's others in events.
+	Name func() string
 	// Login, if set, logs in on a link in place of Connect. Racing attempts
 	// call it concurrently.
 	Login func(context.Context, *dial.Link) *failover.AttemptError
@@ -39,6 +41,15 @@ type Client struct {
 	// client does not rebalance.
 	MustReconnect func() bool
 	SendAway      func(*Departure)
+
+	quiet bool // its attempts make no events
+}
+
+func (c Client) name() string {
+	if c.Name == nil {
+		return ""
+	}
+	return c.Name()
 }
 
 func (c Client) mustReconnect() bool { return c.MustReconnect != nil && c.MustReconnect() }
@@ -82,11 +93,23 @@ type search struct {
 
 // Session starts a logical connection for client.
 func (e *Engine) Session(client Client) *Session {
-	s := &Session{engine: e, client: client, selecting: guard.NewGate(), searching: guard.NewGate(), hurry: make(chan struct{}, 1)}
-	if e.cfg.Rebalance > 0 {
-		s.seed = rand.Uint64() | 1
+	return &Session{
+		engine: e, client: client, seed: rand.Uint64() | 1,
+		selecting: guard.NewGate(), searching: guard.NewGate(), hurry: make(chan struct{}, 1),
 	}
-	return s
+}
+
+// Try runs one round for client, without events, and reports whether a server has
+// accepted it.
+func (e *Engine) Try(ctx context.Context, client Client) error {
+	client.quiet = true
+	r := e.Session(client).newRound(&search{client: client, reason: selector.ReasonFirstConnect, rounds: 1})
+	l := r.runAndEscalate(ctx)
+	if l == nil {
+		return r.failure()
+	}
+	_ = l.Close()
+	return nil
 }
 
 // Serve puts another client in the place of one that has gone. The session

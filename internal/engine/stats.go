@@ -1,12 +1,10 @@
 package engine
 
 import (
-	"errors"
 	"sync"
 	"time"
 
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -19,10 +17,9 @@ const (
 
 // stats remembers how each server has behaved.
 type stats struct {
+	mu                 sync.Mutex
 	cooldown, holdDown time.Duration
-
-	mu      sync.Mutex
-	records map[string]record
+	records            map[string]record
 }
 
 type record struct {
@@ -33,6 +30,12 @@ type record struct {
 	earlyEnds int // connections in a row that ended before they had proved steady
 	leftAt    time.Time
 	rtt       time.Duration
+}
+
+func (st *stats) setTimes(cooldown, holdDown time.Duration) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.cooldown, st.holdDown = cooldown, holdDown
 }
 
 func (st *stats) update(key string, change func(*record)) record {
@@ -58,10 +61,10 @@ func (st *stats) accepted(key string) {
 }
 
 // lost records the end of a connection, and returns the server's flaps.
-func (st *stats) lost(key string, err error, lived time.Duration) int {
+// blame says that the server is to cool down.
+func (st *stats) lost(key string, err error, blame bool, lived time.Duration) int {
 	return st.update(key, func(r *record) {
-		// An -ERR that nats.go has no name for objects to what the client sent.
-		if said, ok := errors.AsType[proto.ServerError](err); !ok || said.Unwrap() != nil {
+		if blame {
 			r.fail(err)
 		}
 		r.flaps++

@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -56,6 +57,12 @@ var natsErrors = map[string]error{
 	nats.MAX_SUBSCRIPTIONS_ERR:              nats.ErrMaxSubscriptionsExceeded,
 	nats.PERMISSIONS_ERR:                    nats.ErrPermissionViolation,
 	nats.STALE_CONNECTION:                   nats.ErrStaleConnection,
+}
+
+// IsAboutLogin reports whether the error says that a login is wrong, has expired
+// or has been revoked.
+func (e ServerError) IsAboutLogin() bool {
+	return slices.Contains([]error{nats.ErrAuthorization, nats.ErrAuthExpired, nats.ErrAuthRevoked, nats.ErrAccountAuthExpired}, e.Unwrap())
 }
 
 // Survivable reports whether a server keeps the connection after this error.

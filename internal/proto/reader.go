@@ -39,6 +39,15 @@ type Reader struct {
 // Buffered returns the bytes that follow the current frame.
 func (r *Reader) Buffered() []byte { return r.data[r.used:] }
 
+// Borrowed is [Reader.Buffered] if that is in the caller's buffer, where Next leaves
+// it as it is, and otherwise nil.
+func (r *Reader) Borrowed() []byte {
+	if len(r.data) == 0 || cap(r.storage) > 0 && &r.storage[:1][0] == &r.data[0] {
+		return nil
+	}
+	return r.Buffered()
+}
+
 // Err returns [ErrLongLine] once a line has been too long.
 func (r *Reader) Err() error { return r.err }
 

@@ -19,6 +19,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -41,7 +42,7 @@ type Options struct {
 	// Leaf says that the client is a leaf node, which cannot be moved.
 	Leaf bool
 	// Inbox is the prefix of the client's reply subjects, and so of the probes.
-	// The default is _INBOX.
+	// By default it is taken from the client's first request, or else _INBOX.
 	Inbox string
 
 	// OnInfo is called without the lock when the current link has a new INFO.
@@ -85,7 +86,7 @@ type Conn struct {
 	given, handled int    // bytes of queue that Read has returned, and that the client has acted on
 	newInfo        bool   // OnInfo is due
 
-	frames         proto.Reader // from the client
+	frames         proto.Reader // from the client; only its writer uses it, also without the lock
 	deadline       time.Time    // for writes
 	stall          stall
 	pinged, ponged int // the client's PINGs, and the PONGs that it has been given
@@ -104,7 +105,6 @@ type history struct {
 // New starts a stream on a logged-in link. previous is the same client's last
 // stream, which has ended, or nil.
 func New(l *dial.Link, opts Options, previous *Conn) *Conn {
-	opts.Inbox = cmp.Or(opts.Inbox, "_INBOX")
 	c := &Conn{opts: opts, born: time.Now()}
 	c.changed.L = &c.mu
 	c.ctx, c.cancel = context.WithCancel(context.Background())
@@ -123,8 +123,25 @@ func New(l *dial.Link, opts Options, previous *Conn) *Conn {
 	return c
 }
 
+func (c *Conn) inbox() string { return cmp.Or(c.opts.Inbox, "_INBOX") }
+
+// learnInbox takes the prefix from a reply subject, in which clients follow it with
+// a token for the connection and one for the request.
+func (c *Conn) learnInbox(reply []byte) {
+	tokens := strings.Split(string(reply), ".")
+	c.opts.Inbox = strings.Join(tokens[:max(1, len(tokens)-2)], ".")
+}
+
 // newProbePrefix returns the start of subjects that nobody else uses.
-func (c *Conn) newProbePrefix() string { return c.opts.Inbox + ".natscout-" + rand.Text() }
+func (c *Conn) newProbePrefix() string { return c.inbox() + ".natscout-" + rand.Text() }
+
+// Configure replaces Options.DeadAfter and Options.NoOverlap.
+func (c *Conn) Configure(deadAfter time.Duration, noOverlap bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.opts.DeadAfter, c.opts.NoOverlap = deadAfter, noOverlap
+	c.current.watch(deadAfter)
+}
 
 // Link returns the current link, or the last.
 func (c *Conn) Link() *dial.Link {

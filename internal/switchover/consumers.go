@@ -79,6 +79,12 @@ func (c *Conn) onCreate(call string, f *proto.Frame) {
 	if config.Durable != "" || config.AckPolicy != "none" || !config.Memory || !pushes && !pulls {
 		return
 	}
+	if _, again := c.consumers.ordered[name]; again && pulls {
+		// A consumer that was placed on a server as that died never answers, and the
+		// client goes on asking for it by the same name. It ignores the reply to this.
+		prefix, _, _ := bytes.Cut(f.Subject, []byte(".CONSUMER."))
+		c.current.sendf("PUB %s.CONSUMER.DELETE.%s %s-%s 0\r\n\r\n", prefix, name, f.Reply, checkToken)
+	}
 	if c.consumers.ordered == nil || len(c.consumers.ordered) >= maxOrdered {
 		c.consumers.ordered = map[string]string{}
 	}

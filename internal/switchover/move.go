@@ -140,7 +140,7 @@ func obstacle(from, to *link) error {
 	a, _ := from.Info()
 	b, _ := to.Info()
 	switch {
-	case a.Cluster != b.Cluster || a.Cluster == "":
+	case (a.Cluster != b.Cluster || a.Cluster == "") && (a.ID != b.ID || a.ID == ""):
 		return errors.New("the servers are not of one cluster")
 	case a.RemoteAccount != b.RemoteAccount && a.RemoteAccount != "" && b.RemoteAccount != "":
 		return fmt.Errorf(`the login is for another account, "%s"`, text.Excerpt(b.RemoteAccount))
@@ -177,7 +177,7 @@ func (m *move) join() {
 }
 
 func (m *move) isInbox(s *subscription) bool {
-	return s.queue == "" && strings.HasPrefix(s.subject, m.conn.opts.Inbox+".")
+	return s.queue == "" && strings.HasPrefix(s.subject, m.conn.inbox()+".")
 }
 
 // withdraw turns an overlap into a hand-over, in which the client hears for itself

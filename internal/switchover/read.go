@@ -61,6 +61,15 @@ func (c *Conn) Sync(ctx context.Context) {
 	c.await(ctx, func() bool { return c.handled >= goal })
 }
 
+// AwaitPongs waits until the client has acted on the answers to all its PINGs, or
+// until ctx or the stream ends.
+func (c *Conn) AwaitPongs(ctx context.Context) {
+	c.mu.Lock()
+	c.await(ctx, func() bool { return c.ponged == c.pinged && (c.move == nil || len(c.move.held) == 0) })
+	c.mu.Unlock()
+	c.Sync(ctx)
+}
+
 // Announce gives the client the current link's INFO again. It does not block.
 func (c *Conn) Announce() {
 	c.mu.Lock()

@@ -70,6 +70,13 @@ func (l *link) expectAnswer(patience time.Duration) {
 	l.ping(nil)
 
 	for !c.awaitFor(patience*2/5, answered) {
+		// With nobody reading, only a write can show that the server has hung up.
+		if !l.reading && l.writeErr != nil {
+			l.end(l.writeErr)
+			return
+		} else if !l.reading {
+			l.ping(nil)
+		}
 		rest := patience * 3 / 5
 		deadline := time.Now().Add(rest)
 		explained := time.Duration(l.backlog()) * (time.Second / slowestLink)

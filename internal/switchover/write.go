@@ -2,6 +2,7 @@ package switchover
 
 import (
 	"cmp"
+	"io"
 	"os"
 	"time"
 
@@ -40,30 +41,47 @@ const errMaxPayload = proto.ServerError("Maximum Payload Violation")
 
 // Write sends the client's frames. They may be cut anywhere.
 func (c *Conn) Write(p []byte) (int, error) {
+	c.frames.Feed(p)
+	if err := c.writeFrames(); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// WriteFrom reads src once, into buf, and sends what it has got. Unlike a Read and
+// a Write, it copies nothing but the start of a frame that the last read has cut.
+func (c *Conn) WriteFrom(src io.Reader, buf []byte) (int, error) {
+	before := len(c.frames.Buffered())
+	_, readErr := c.frames.Fill(src, buf)
+	n := len(c.frames.Buffered()) - before
+	return n, cmp.Or(c.writeFrames(), readErr)
+}
+
+// writeFrames sends what c.frames has.
+func (c *Conn) writeFrames() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.awaitRoom()
 	l := c.current
 	if err := cmp.Or(c.err, l.writeErr); err != nil {
-		return 0, err
+		c.frames = proto.Reader{}
+		return err
 	}
-	small := l.sent-l.confirmed+len(p) <= smallBacklog
+	small := l.sent-l.confirmed+len(c.frames.Buffered()) <= smallBacklog
 	if !l.writing && (small || l.ResumesWrites()) {
 		patience := stallPause
 		if small {
 			patience = 0
 		}
 		l.writing = true
-		l.out.borrow(p)
+		l.out.borrow(c.frames.Borrowed())
 		defer l.flushHere(patience)
 	}
-	c.frames.Feed(p)
 	c.fromClient(&c.frames)
 	if err := c.frames.Err(); err != nil {
 		c.end(err)
-		return 0, err
 	}
-	return len(p), nil
+	return c.frames.Err()
 }
 
 func (c *Conn) hasRoom() bool {
@@ -167,6 +185,9 @@ func (c *Conn) publish(r *proto.Reader) {
 		return
 	case len(f.Reply) > 0:
 		l.asked = true
+		if c.opts.Inbox == "" {
+			c.learnInbox(f.Reply)
+		}
 		c.onRequest(f)
 	default:
 		r.Extend(l.maxPayload, l.nextPing-l.sent)

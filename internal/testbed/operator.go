@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"testing"
+	"time"
 
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
@@ -55,8 +56,16 @@ func (op *Operator) Option() Option {
 // NewUser issues a new user.
 func (op *Operator) NewUser() User {
 	op.tb.Helper()
+	return op.NewUserUntil(time.Unix(0, 0))
+}
+
+// NewUserUntil issues a new user whose JWT expires, to the second.
+func (op *Operator) NewUserUntil(expiry time.Time) User {
+	op.tb.Helper()
 	key, id := newKey(op.tb, nkeys.PrefixByteUser)
-	token, err := jwt.NewUserClaims(id).Encode(op.account)
+	claims := jwt.NewUserClaims(id)
+	claims.Expires = expiry.Unix()
+	token, err := claims.Encode(op.account)
 	require.NoError(op.tb, err)
 	seed, err := key.Seed()
 	require.NoError(op.tb, err)

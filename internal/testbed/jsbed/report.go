@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 )
 
 // Report is what an [App] saw.
@@ -52,4 +55,19 @@ func (r Report) String() string {
 	}
 	fmt.Fprintf(&text, "%-16s errors %v", "connection", r.ConnErrors)
 	return text.String()
+}
+
+// RequireNoStall fails the test if a reader has missed a message or has stalled, or
+// if Fetch has failed. Left alone, a reader notices a lost pull or consumer only by
+// a missed heartbeat, and reports that. So the errors show a stall without a clock.
+func (r Report) RequireNoStall(tb testing.TB) {
+	tb.Helper()
+	tb.Logf("\n%s", r)
+	for _, reader := range r.Readers {
+		require.Zero(tb, reader.Missed, reader.Name)
+		for text := range reader.Errors {
+			require.NotContains(tb, text, "heartbeat", reader.Name)
+			require.NotEqual(tb, "durable Fetch", reader.Name, text)
+		}
+	}
 }

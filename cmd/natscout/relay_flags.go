@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natscout/natscout/internal/config"
+	"github.com/natscout/natscout/relay"
+)
+
+// relayFlags describe a relay that has no file.
+type relayFlags struct {
+	config         relay.Config
+	selector, zone string
+	localTLS       config.LocalTLS
+	connect        *connectFlags
+	timeout        func() (time.Duration, error)
+}
+
+func (a *app) addRelayFlags(cmd *cobra.Command) *relayFlags {
+	r, f := new(relayFlags), cmd.Flags()
+	c := &r.config
+	f.StringVar(&c.Listen, "listen", "", "local `[host:]port` (default 127.0.0.1:4222)")
+	f.BoolVar(&c.Leaf, "leaf", false, "serve leaf nodes, by default on port 7422")
+	f.StringVar(&c.Token, "local-token", "", "`token` for clients ($NATSCOUT_LOCAL_TOKEN)")
+	f.BoolVar(&c.PassLogin, "pass-login", false, "send clients' own logins to the servers")
+	f.StringVar(&r.localTLS.CertFile, "local-tlscert", "", "certificate `file` to show to clients")
+	f.StringVar(&r.localTLS.KeyFile, "local-tlskey", "", "key `file` of that certificate")
+	f.StringVar(&r.localTLS.CAFile, "local-tlsca", "", "demand certificates from this CA `file`")
+	f.BoolVar(&c.TLSFirst, "local-tlsfirst", false, "start local TLS before the INFO")
+	f.StringVar(&r.selector, "selector", "", "`name` of the way to pick a server, one of\n"+strings.Join(config.Selectors, ", "))
+	f.StringVar(&r.zone, "prefer-zone", "", "try the servers in this `zone` first")
+	f.DurationVar(&c.Upstream.MoveWindow, "move-window", 0, "spread moves over this time (default 2s)")
+	f.DurationVar(&c.Upstream.Rebalance, "rebalance", 0, "how often to rebalance (default never)")
+	f.BoolVar(&c.Upstream.NoOverlap, "no-overlap", false, "hand over in a move, and send no probes")
+	f.BoolVar(&c.Upstream.Seamless, "seamless", false, "keep moves from clients, as is always done")
+	r.connect = a.addConnectFlags(cmd)
+	r.timeout = a.addTimeout(cmd, config.DefaultTimeout, "limit for each stage of an attempt")
+	_ = cmd.RegisterFlagCompletionFunc("selector", // It fails only for an unknown flag.
+		cobra.FixedCompletions(config.Selectors, cobra.ShellCompDirectiveNoFileComp))
+	return r
+}
+
+// relayFromFlags reads the files that the flags name, and opens the sources.
+func (d *daemon) relayFromFlags(f *relayFlags, args []string) (c relay.Config, err error) {
+	c = f.config
+	switch {
+	case f.selector != "" && !slices.Contains(config.Selectors, f.selector):
+		return c, usagef("--selector must be one of %s", strings.Join(config.Selectors, ", "))
+	case c.Upstream.MoveWindow < 0 || c.Upstream.Rebalance < 0:
+		return c, usagef("--move-window and --rebalance must not be negative")
+	}
+	config.Choose(&c.Upstream, f.selector, f.zone)
+	c.Upstream.Defaults, err = f.connect.settings()
+	if err != nil {
+		return c, err
+	}
+	c.Upstream.Timeout, err = f.timeout()
+	if err != nil {
+		return c, err
+	}
+	if f.localTLS != (config.LocalTLS{}) || c.TLSFirst {
+		c.TLS, err = f.localTLS.Load()
+		if err != nil {
+			return c, usagef("--local-tlscert and --local-tlskey: %w", err)
+		}
+	}
+	c.Token = cmp.Or(c.Token, d.getenv("NATSCOUT_LOCAL_TOKEN"))
+	urls := args
+	if len(args) == 0 {
+		urls = []string{d.getenv("NATS_URL")}
+	}
+	if err := config.PrepareRelay(&c, urls, "--local-token"); err != nil {
+		return c, withCode(exitUsage, err)
+	}
+	d.opened, err = d.openSources(args)
+	c.Upstream.Backends = d.opened.backends()
+	return c, err
+}
