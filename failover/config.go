@@ -18,7 +18,7 @@ import (
 
 // Config says where servers come from and how to reach them. The zero value
 // of every field is its default. It needs at least one of Backends, Selector
-// and Refresher. A relay or leaf node refuses GiveUpAfter, Seamless and
+// and Refresher. A relay refuses GiveUpAfter, and a leaf node also Seamless and
 // Rebalance.
 type Config struct {
 	// Backends list the servers. Where two list the same server, the earlier
@@ -68,7 +68,8 @@ type Config struct {
 	DeadAfter time.Duration
 
 	// NoAutoMove keeps the connection on a server that is in lame duck mode or
-	// marked as draining, until that server hangs up.
+	// marked as draining, and on a JWT that has been renewed, until that server
+	// hangs up.
 	NoAutoMove bool
 	// MoveWindow is the time over which a fleet's automatic moves, and their
 	// retries, are spread. The default is 2s.

@@ -36,7 +36,8 @@ func copyAll(step copyStep) {
 		n, err := step(small)
 		if err == nil && n > smallBuffer/2 {
 			large := largeBuffers.Get().(*[largeBuffer]byte)
-			for n = largeBuffer; err == nil && n > largeBuffer-smallBuffer; {
+			// Any other length has emptied the source, or has gone into a large frame's own buffer.
+			for n = largeBuffer; err == nil && n > largeBuffer-smallBuffer && n <= largeBuffer; {
 				n, err = step(large[:])
 			}
 			largeBuffers.Put(large)
