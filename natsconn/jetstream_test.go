@@ -1,10 +1,14 @@
 package natsconn_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/testbed"
@@ -26,4 +30,102 @@ func TestJetStreamReadersGoOnThroughARollingRestart(t *testing.T) {
 	for _, app := range apps {
 		app.Finish(testbed.Patience + 10*time.Second).RequireNoStall(t) // That outlasts AckWait.
 	}
+}
+
+// onStream starts a cluster with the stream "s", and a connection to it.
+func onStream(t *testing.T) (*jsbed.Cluster, *natsconn.Conn, jetstream.JetStream) {
+	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
+	c := connect(t, natsconn.Config{Backends: []discovery.Backend{cluster.Backend()}})
+	js, err := jetstream.New(c.Conn, jetstream.WithDefaultTimeout(time.Second))
+	require.NoError(t, err)
+	testbed.Eventually(t, func() bool {
+		_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "s", Replicas: 3})
+		return err == nil
+	})
+	return cluster, c, js
+}
+
+func TestFetchGetsItsBatchAndNoMoreThroughMovesAndElections(t *testing.T) {
+	cluster, c, js := onStream(t)
+	consumer, err := js.CreateConsumer(t.Context(), "s", jetstream.ConsumerConfig{Durable: "c", AckWait: time.Hour})
+	require.NoError(t, err)
+	batch, err := consumer.Fetch(3, jetstream.FetchMaxWait(testbed.Patience))
+	require.NoError(t, err)
+	info := func() *jetstream.ConsumerInfo {
+		var info *jetstream.ConsumerInfo
+		testbed.Eventually(t, func() bool {
+			info, err = consumer.Info(t.Context())
+			return err == nil && info.Cluster.Leader != ""
+		})
+		return info
+	}
+	for range 2 {
+		testbed.Eventually(t, func() bool { return info().NumWaiting > 0 })
+		leader := info().Cluster.Leader
+		_, err = cluster.ConnectHidden().Request("$JS.API.CONSUMER.LEADER.STEPDOWN.s.c", nil, testbed.Patience)
+		require.NoError(t, err)
+		testbed.Eventually(t, func() bool { return info().Cluster.Leader != leader })
+		require.NoError(t, c.Move(t.Context()))
+	}
+
+	for range 10 {
+		_, err := js.Publish(t.Context(), "s", nil)
+		require.NoError(t, err)
+	}
+	got := 0
+	for range batch.Messages() {
+		got++
+	}
+	require.NoError(t, batch.Error())
+	assert.Equal(t, 3, got)
+	assert.EqualValues(t, 3, info().Delivered.Consumer, "no second pull has taken messages that nobody reads")
+}
+
+func TestPullOnAConsumerThatIsGoneStillFails(t *testing.T) {
+	_, _, js := onStream(t)
+	consumer, err := js.CreateConsumer(t.Context(), "s", jetstream.ConsumerConfig{Durable: "c"})
+	require.NoError(t, err)
+	require.NoError(t, js.DeleteConsumer(t.Context(), "s", "c"))
+	for _, fetch := range []func() (jetstream.MessageBatch, error){
+		func() (jetstream.MessageBatch, error) { return consumer.Fetch(1) },
+		func() (jetstream.MessageBatch, error) { return consumer.FetchNoWait(1) },
+	} {
+		// The node may take a moment to hear that the consumer has gone.
+		testbed.Eventually(t, func() bool {
+			batch, err := fetch()
+			require.NoError(t, err)
+			testbed.Receive(t, batch.Messages())
+			return errors.Is(batch.Error(), nats.ErrNoResponders)
+		})
+	}
+}
+
+// nats.go by itself would notice after two missed heartbeats, without having been
+// given any message.
+func TestWatcherWhoseConsumerIsGoneGetsAnother(t *testing.T) {
+	cluster, c, js := onStream(t)
+	kv, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "b", Replicas: 3})
+	require.NoError(t, err)
+	watcher, err := kv.WatchAll(t.Context())
+	require.NoError(t, err)
+	require.Nil(t, testbed.Receive(t, watcher.Updates()))
+	stream, err := js.Stream(t.Context(), "KV_b")
+	require.NoError(t, err)
+	name := testbed.Receive(t, stream.ConsumerNames(t.Context()).Name())
+
+	peer := cluster.ConnectHidden()
+	_, err = peer.Request("$JS.API.CONSUMER.DELETE.KV_b."+name, nil, testbed.Patience)
+	require.NoError(t, err)
+	before := c.Stats()
+	require.NoError(t, c.Move(t.Context()))
+	var after nats.Statistics
+	testbed.Eventually(t, func() bool {
+		after = c.Stats()
+		return after.OutMsgs > before.OutMsgs
+	})
+	assert.Greater(t, after.InMsgs, before.InMsgs, "it was told before it asked")
+
+	_, err = kv.PutString(t.Context(), "k", "v")
+	require.NoError(t, err)
+	assert.Equal(t, "v", string(testbed.Receive(t, watcher.Updates()).Value()))
 }
