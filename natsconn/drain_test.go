@@ -47,7 +47,7 @@ func TestEachJobReachesOneWorkerHoweverASubscriptionEnds(t *testing.T) {
 				testbed.Eventually(t, func() bool { return sent.Load() > joined+25 }, "jobs are on their way by the new link")
 				require.NoError(t, tc.during(s, sub, ours))
 			}
-			testbed.Receive(t, moved) // A drain may close the connection first.
+			_ = testbed.Receive(t, moved) // A drain may close the connection first.
 			testbed.Eventually(t, func() bool { return !sub.IsValid() })
 			s.stop()
 

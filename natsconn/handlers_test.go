@@ -68,7 +68,7 @@ func TestHandlersHearOfMoves(t *testing.T) {
 func TestDeprecatedDisconnectHandlerHearsOfMoves(t *testing.T) {
 	t.Parallel()
 	called := make(chan struct{}, 2)
-	s := newMover(t, testbed.StartCluster(t, 2).URLs(), nats.DisconnectHandler(func(*nats.Conn) { called <- struct{}{} })) //nolint:staticcheck // Released programs use it.
+	s := newMover(t, testbed.StartCluster(t, 2).URLs(), nats.DisconnectHandler(func(*nats.Conn) { called <- struct{}{} }))
 	s.move()
 	testbed.Receive(t, called)
 }

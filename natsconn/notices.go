@@ -78,7 +78,7 @@ func (n *notices) deliver(nc *nats.Conn) {
 func reportMove(nc *nats.Conn) {
 	if handle := nc.DisconnectErrHandler(); handle != nil {
 		handle(nc, failover.ErrMoved)
-	} else if handle := nc.Opts.DisconnectedCB; handle != nil { //nolint:staticcheck // nats.go still calls it.
+	} else if handle := nc.Opts.DisconnectedCB; handle != nil { // It is deprecated, and has no getter.
 		handle(nc)
 	}
 	if handle := nc.ReconnectHandler(); handle != nil {

@@ -1,9 +1,6 @@
 package dial_test
 
 import (
-	"context"
-	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"

@@ -92,9 +92,9 @@ func (s scenario) next(publisher string) string {
 	return fmt.Sprint(publisher, ":", s.sent[publisher])
 }
 
-func (s scenario) publishOwn(subject string) {
+func (s scenario) publishOwn() {
 	payload := s.next("own")
-	s.write("PUB %s %d\r\n%s\r\n", subject, len(payload), payload)
+	s.write("PUB a %d\r\n%s\r\n", len(payload), payload)
 }
 
 // keepRoutesFull stands for other subscribers on nodes 0 and 1.
@@ -132,7 +132,7 @@ func TestPlainSubscriptionsGetEachMessageOnceAndInOrder(t *testing.T) {
 		s.numbered()
 		pings := 0
 		s.repeat(time.Millisecond, func() {
-			s.publishOwn("a")
+			s.publishOwn()
 			s.write("PING\r\n")
 			pings++
 		})
@@ -287,7 +287,7 @@ func TestNoEcho(t *testing.T) {
 	for _, noOverlap := range []bool{false, true} {
 		eachSeed(t, conditions{opts: Options{NoEcho: true, NoOverlap: noOverlap}}, func(s scenario) {
 			s.write("SUB a 1\r\nSUB a q 2\r\n")
-			s.repeat(500*time.Microsecond, func() { s.publishOwn("a") })
+			s.repeat(500*time.Microsecond, func() { s.publishOwn() })
 			s.playOverlap()
 			assert.Empty(s.t, s.got)
 		})
@@ -337,7 +337,7 @@ func TestClientStaysWhenAMoveFailsAtAnyPoint(t *testing.T) {
 		eachSeed(t, conditions{seeds: 20, noMove: true}, func(s scenario) {
 			s.write("SUB a 1\r\nSUB b q 2\r\n")
 			s.numbered()
-			s.repeat(time.Millisecond, func() { s.publishOwn("a") })
+			s.repeat(time.Millisecond, func() { s.publishOwn() })
 			ctx, cancel := context.WithCancel(s.t.Context())
 			s.after(moveAt, func() { s.moveTo(ctx, 1) })
 			s.after(moveAt+s.within(90*time.Millisecond), func() {
@@ -363,8 +363,8 @@ func TestPublishesThatWereHeldOutliveTheOldLink(t *testing.T) {
 	eachSeed(t, conditions{seeds: 1, opts: Options{NoEcho: true}}, func(s scenario) {
 		s.write("SUB a 1\r\n")
 		s.after(2*moveAt+10*time.Millisecond, func() {
-			s.publishOwn("a")
-			s.publishOwn("a")
+			s.publishOwn()
+			s.publishOwn()
 			_ = s.sockets[0].Close()
 		})
 		s.play()
