@@ -104,7 +104,7 @@ type harness struct {
 	infos  chan proto.Info
 }
 
-func logIn(t *testing.T, connect func(context.Context, string) (net.Conn, error)) *dial.Link {
+func logIn(t testing.TB, connect func(context.Context, string) (net.Conn, error)) *dial.Link {
 	d := dial.Dialer{Timeout: time.Minute, Network: dial.Network{Custom: connect}}
 	l, err := d.Dial(t.Context(), dial.Target{Server: discovery.Server{URL: "127.0.0.1"}})
 	require.Nil(t, err)
@@ -416,4 +416,19 @@ func TestMessagesCostNoAllocation(t *testing.T) {
 		_, _ = c.Write(out)
 		_, _ = c.Read(in)
 	}))
+}
+
+// BenchmarkRequestAndReply has no I/O, so it shows what a Conn adds to each.
+func BenchmarkRequestAndReply(b *testing.B) {
+	conn := &repeater{first: []byte("INFO {}\r\nPONG\r\nPONG\r\n"), data: []byte("MSG service.echo 1 _INBOX.0123456789abcdefghijkl.01234567 0\r\n\r\n")}
+	c := New(logIn(b, func(context.Context, string) (net.Conn, error) { return conn, nil }), Options{DeadAfter: time.Hour}, nil)
+	defer c.Abort(net.ErrClosed)
+	_, err := io.WriteString(c, "SUB service.echo 1\r\n")
+	require.NoError(b, err)
+	in, out := make([]byte, 32<<10), []byte("PUB _INBOX.0123456789abcdefghijkl.01234567 0\r\n\r\n")
+	for b.Loop() {
+		_, _ = c.Read(in)
+		_, _ = c.Write(out)
+		c.current.confirmed = c.current.sent
+	}
 }
