@@ -26,7 +26,45 @@ func leafScenarios() []scenario {
 			scenario{name: "leaf throughput, from the hub, " + l.name, figures: throughput, turns: steadyTurns / 2, start: l.acrossLeaf(false)},
 		)
 	}
-	return all
+	carried := []figure{{unit: "KB on the link", paired: true}}
+	return append(all,
+		scenario{name: "leaf bytes, to the hub, 30 ms", figures: carried, turns: 5, start: bytesAcrossLeaf(true)},
+		scenario{name: "leaf bytes, from the hub, 30 ms", figures: carried, turns: 5, start: bytesAcrossLeaf(false)},
+	)
+}
+
+// bytesAcrossLeaf counts what 1,000 JSON messages, sent in a second, take on a TCP
+// link with a round trip of 30 ms.
+func bytesAcrossLeaf(up bool) func(*testing.T) trial {
+	return func(*testing.T) trial {
+		return func(t *testing.T, c contender, _ int) []float64 {
+			hub := startLeafHub(t)
+			link := testbed.StartProxy(t, hub.LeafHostPort())
+			link.Delay(15 * time.Millisecond)
+			pub, sub := connectPlain(t, c.startLeaf(t, link.URL())), connectPlain(t, hub.URL())
+			if !up {
+				pub, sub = sub, pub
+			}
+			orders, err := sub.SubscribeSync("orders")
+			require.NoError(t, err)
+			serveEmpty(t, sub, "ready")
+			awaitAnswer(t, pub, "ready")
+			time.Sleep(3 * time.Second) // A native server measures the round trip with its first PING.
+
+			const count = 1000
+			before, pace := link.Carried(), time.NewTicker(time.Second/count)
+			defer pace.Stop()
+			for i := range count {
+				<-pace.C
+				require.NoError(t, pub.Publish("orders", testbed.JSONPayload(i)))
+			}
+			for range count {
+				_, err := orders.NextMsg(testbed.Patience)
+				require.NoError(t, err)
+			}
+			return []float64{float64(link.Carried()-before) / 1000}
+		}
+	}
 }
 
 // startLeaf starts a leaf node that tries hubs in order.

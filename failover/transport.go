@@ -4,7 +4,8 @@ package failover
 type Transport struct {
 	TLS       bool `json:"tls"`
 	WebSocket bool `json:"websocket"`
-	// Compression says that the server agreed to permessage-deflate.
+	// Compression says that the server agreed to permessage-deflate or, on a
+	// leaf node's TCP or TLS link, to S2.
 	Compression bool `json:"compression"`
 	// NoMasking says that the server agreed to unmasked WebSocket frames.
 	NoMasking bool `json:"no_masking"`

@@ -9,6 +9,7 @@ import (
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/compression"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/text"
@@ -90,6 +91,17 @@ func (c Config) prepared() (Config, error) {
 	return c, nil
 }
 
-func (c *Config) compression() dial.Compression {
-	return dial.Compression{Mode: c.Compression, Thresholds: c.CompressionThresholds}
+// compression returns that of the upstream links, which is nil for clients.
+func (c *Config) compression() (dial.Compression, error) {
+	if !c.Leaf {
+		if c.Compression != "" || len(c.CompressionThresholds) > 0 {
+			return nil, errors.New("Config.Compression needs Config.Leaf: a client can compress only over WebSocket")
+		}
+		return nil, nil //nolint:nilnil // no compression
+	}
+	compress, err := compression.New(c.Compression, c.CompressionThresholds)
+	if err != nil {
+		return nil, fmt.Errorf("Config.Compression: %w", err)
+	}
+	return compress, nil
 }

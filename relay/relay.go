@@ -53,9 +53,13 @@ func Listen(ctx context.Context, cfg Config) (*Relay, error) {
 	if err != nil {
 		return nil, fmt.Errorf("relay: %w", err)
 	}
+	compression, err := cfg.compression()
+	if err != nil {
+		return nil, fmt.Errorf("relay: %w", err)
+	}
 	r := &Relay{logger: cfg.Upstream.Logger, conns: map[*conn]struct{}{}}
 	r.cfg.Store(&cfg)
-	r.engine, err = engine.Start(ctx, cfg.Upstream, engine.Options{Leaf: cfg.Leaf, Compression: cfg.compression()})
+	r.engine, err = engine.Start(ctx, cfg.Upstream, engine.Options{Leaf: cfg.Leaf, Compression: compression})
 	if err != nil {
 		return nil, fmt.Errorf("relay: upstream: %w", err)
 	}
@@ -98,6 +102,10 @@ func (r *Relay) Reload(ctx context.Context, cfg Config) error {
 	case cfg.Leaf != old.Leaf:
 		return errors.New("relay: Config.Leaf cannot change while the relay runs")
 	}
+	compression, err := cfg.compression()
+	if err != nil {
+		return fmt.Errorf("relay: %w", err)
+	}
 
 	var listener net.Listener
 	if cfg.Listen != old.Listen && cfg.Listen != r.Addr().String() {
@@ -106,7 +114,7 @@ func (r *Relay) Reload(ctx context.Context, cfg Config) error {
 			return err
 		}
 	}
-	if err := r.engine.Reconfigure(ctx, cfg.Upstream, cfg.compression()); err != nil {
+	if err := r.engine.Reconfigure(ctx, cfg.Upstream, compression); err != nil {
 		if listener != nil {
 			_ = listener.Close()
 		}

@@ -27,7 +27,7 @@ type Dialer struct {
 	Stagger time.Duration
 	// Leaf says that the links are a leaf node's, not a client's.
 	Leaf bool
-	// Compression applies to a leaf node's links.
+	// Compression, if set, applies to a leaf node's links.
 	Compression Compression
 	Network
 }

@@ -46,12 +46,13 @@ func (r *route) fail(stage failover.Stage, err error) *failover.AttemptError {
 // Link is a connection that a server has greeted.
 type Link struct {
 	*route
-	endpoint string   // the address that was dialled, or asked of the proxy
-	socket   net.Conn // closing it ends all I/O at once
-	conn     net.Conn // socket, or what is layered on it
-	tlsConn  *tls.Conn
-	ws       *websocket.Conn
-	direct   atomic.Bool // the server has announced the address that was used
+	endpoint   string   // the address that was dialled, or asked of the proxy
+	socket     net.Conn // closing it ends all I/O at once
+	conn       net.Conn // socket, or what is layered on it
+	tlsConn    *tls.Conn
+	ws         *websocket.Conn
+	compressed CompressedConn
+	direct     atomic.Bool // the server has announced the address that was used
 
 	frames *proto.Reader // of the handshake; nil after it
 	unread []byte        // what came behind the handshake's last frame
@@ -88,7 +89,7 @@ func (l *Link) Read(p []byte) (int, error) {
 func (l *Link) Write(p []byte) (int, error) { return l.conn.Write(p) }
 
 // ResumesWrites reports whether writing can go on after a write has timed out,
-// which under TLS or WebSocket it cannot.
+// which under TLS, WebSocket or S2 it cannot.
 func (l *Link) ResumesWrites() bool {
 	_, plain := l.conn.(*net.TCPConn)
 	return plain

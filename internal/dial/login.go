@@ -2,6 +2,7 @@ package dial
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,6 +69,13 @@ func (l *Link) Refuse(cause error) *failover.AttemptError {
 func (l *Link) logIn(hello Hello, creds proto.Credentials) error {
 	l.info.Accepted = false // a greeting cannot accept what has not been sent
 	l.secrets = []string{creds.Password, creds.Token, creds.JWT, creds.Signature}
+	if l.dialer.Leaf && creds.Password == "" {
+		// A lone name in a hub's URL may be a user or a token, so nats-server sends it as both.
+		creds.User, creds.Token = cmp.Or(creds.User, creds.Token), cmp.Or(creds.Token, creds.User)
+	}
+	if err := l.startCompression(); err != nil {
+		return err
+	}
 	connect, err := hello.Connect(l.info, l.tlsRequired, creds)
 	if err != nil {
 		return err

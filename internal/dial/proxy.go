@@ -1,7 +1,6 @@
 package dial
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -135,10 +134,14 @@ func readStatus(conn io.Reader) (int, error) {
 			return 0, err
 		}
 	}
-	response, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(head)), nil)
-	if err != nil {
+	// Only the status counts. Proxies put headers here that describe a body, which
+	// this response cannot have, and net/http refuses some of those.
+	var (
+		version string
+		status  int
+	)
+	if _, err := fmt.Sscanf(string(head), "%s %d", &version, &status); err != nil || status < 100 || status > 999 {
 		return 0, errNotHTTP
 	}
-	_ = response.Body.Close() // it has none
-	return response.StatusCode, nil
+	return status, nil
 }

@@ -10,10 +10,11 @@ import (
 // Info is a server's INFO.
 type Info struct {
 	nats.ServerInfo
-	// What a hub tells a leaf node: its peers, and that the login is accepted.
-	LeafURLs   []string `json:"leafnode_urls"`
-	LeafWSURLs []string `json:"ws_connect_urls"`
-	Accepted   bool     `json:"connect_info"`
+	// What a hub tells a leaf node: its S2 mode, its peers, and that the login is accepted.
+	Compression string   `json:"compression"`
+	LeafURLs    []string `json:"leafnode_urls"`
+	LeafWSURLs  []string `json:"ws_connect_urls"`
+	Accepted    bool     `json:"connect_info"`
 	// JSON is the argument as it was sent.
 	JSON []byte `json:"-"`
 }

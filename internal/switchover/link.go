@@ -62,9 +62,10 @@ type link struct {
 
 // ping is a PING that awaits its PONG. A server answers them in order.
 type ping struct {
-	end    int    // its place in what the link has sent
-	client int    // its number among the client's PINGs, or 0 for the link's own
-	then   func() // runs at the PONG, or when the link ends; may be nil
+	end    int       // its place in what the link has sent
+	client int       // its number among the client's PINGs, or 0 for the link's own
+	then   func()    // runs at the PONG, or when the link ends; may be nil
+	sentAt time.Time // only for a leaf node, whose compression goes by the round trip
 }
 
 // attach adds a link to the stream.
@@ -164,6 +165,9 @@ func (l *link) ping(then func()) { l.sendPing(ping{then: then}) }
 var pingLine, pongLine = []byte(proto.PingLine), []byte(proto.PongLine)
 
 func (l *link) sendPing(p ping) {
+	if l.conn.opts.Leaf {
+		p.sentAt = time.Now()
+	}
 	p.end = l.sent + len(pingLine)
 	l.pings, l.nextPing = append(l.pings, p), p.end+l.spacing
 	l.send(pingLine)
@@ -192,6 +196,9 @@ func (l *link) onPong() {
 		l.conn.answerPings()
 	} else if p.then == nil {
 		l.adjustSpacing()
+	}
+	if !p.sentAt.IsZero() {
+		l.NoteRTT(l.lastRead.Sub(p.sentAt))
 	}
 	l.confirmed = p.end
 	if p.then != nil {

@@ -65,8 +65,8 @@ func (l *link) check() {
 // nobody is reading the answer. While one of them may hold, it is enough that the
 // server greets a second connection.
 func (l *link) expectAnswer(patience time.Duration) {
-	c, start, reads := l.conn, time.Now(), l.reads
-	answered := func() bool { return l.reads != reads || l.err != nil }
+	c, start, reads, compressed := l.conn, time.Now(), l.reads, l.CompressedBytes()
+	answered := func() bool { return l.reads != reads || l.CompressedBytes() != compressed || l.err != nil }
 	l.ping(nil)
 
 	for !c.awaitFor(patience*2/5, answered) {

@@ -37,6 +37,7 @@ type Proxy struct {
 	delay     time.Duration
 	recording bool
 	sent      []byte
+	carried   int
 	tears     int  // calls of Tear
 	tearUp    bool // the direction of the latest
 }
@@ -77,6 +78,13 @@ func (p *Proxy) Sent() []byte {
 	p.state.Lock()
 	defer p.state.Unlock()
 	return bytes.Clone(p.sent)
+}
+
+// Carried returns how many bytes have come to the proxy, from both sides.
+func (p *Proxy) Carried() int {
+	p.state.Lock()
+	defer p.state.Unlock()
+	return p.carried
 }
 
 // update changes the guarded state and wakes all who wait on it.
@@ -195,6 +203,7 @@ func (q *pipe) push(data []byte) {
 	p.update(func() {
 		q.queue = append(q.queue, chunk{data: data, due: time.Now().Add(p.delay)})
 		q.size += len(data)
+		p.carried += len(data)
 		if q.fromClient && p.recording {
 			p.sent = append(p.sent, data...)
 		}
