@@ -55,11 +55,13 @@ const reconnectWait = 2 * time.Second
 // server its error is [nats.ErrDisconnected], and on a connection that may not
 // reconnect it is [errors.ErrUnsupported].
 func (c *Conn) Move(ctx context.Context) error {
-	if c.IsClosed() {
-		return nats.ErrConnectionClosed
-	}
+	// IsClosed needs the lock that a blocked publisher holds, so it is asked only
+	// when there is no stream to be blocked on.
 	stream, from := c.session.Stream(), c.session.Server()
-	if stream == nil {
+	switch {
+	case stream == nil && c.IsClosed():
+		return nats.ErrConnectionClosed
+	case stream == nil:
 		return nats.ErrDisconnected
 	}
 	err := c.session.Move(ctx)

@@ -3,9 +3,12 @@ package natsconn_test
 import (
 	"context"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -74,4 +77,77 @@ func TestMoveThatIsCancelledAtAnyPointAnswersTrulyAndLosesNothing(t *testing.T) 
 	testbed.Eventually(t, func() bool { return len(jobs.all()) >= int(sent.Load()) && len(up.all()) >= int(sent.Load()) })
 	assert.ElementsMatch(t, plain.all(), jobs.all())
 	assert.ElementsMatch(t, plain.all(), up.all())
+}
+
+// publishUntilBlocked returns once a publisher that goes on is held up by the server.
+func publishUntilBlocked(t *testing.T, nc *nats.Conn, still time.Duration) {
+	var (
+		publishing sync.WaitGroup
+		last       atomic.Int64
+	)
+	t.Cleanup(publishing.Wait)
+	last.Store(time.Now().UnixNano())
+	publishing.Go(func() {
+		for payload := make([]byte, 1e6); nc.Publish("large", payload) == nil; {
+			last.Store(time.Now().UnixNano())
+		}
+	})
+	testbed.Eventually(t, func() bool { return time.Since(time.Unix(0, last.Load())) > still })
+}
+
+func TestMoveEndsWithItsContextWhileAPublisherIsBlocked(t *testing.T) {
+	t.Parallel()
+	nodes := testbed.StartCluster(t, 2).Servers()
+	frozen := testbed.StartProxy(t, nodes[0].URL())
+	cfg := inOrder(at(frozen.URL()), at(nodes[1].URL()))
+	cfg.DeadAfter = time.Hour
+	c := connect(t, cfg, nats.FlusherTimeout(time.Hour))
+	defer c.Close()
+	frozen.Freeze()
+	publishUntilBlocked(t, c.Conn, 2*time.Second)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	moved := make(chan error, 1)
+	go func() { moved <- c.Move(ctx) }()
+	require.ErrorIs(t, testbed.Receive(t, moved), context.DeadlineExceeded)
+}
+
+// Nothing but Close can end the write, since the server never counts as dead.
+func TestInnerCloseIsNotHeldUpByAFrozenServer(t *testing.T) {
+	t.Parallel()
+	frozen := testbed.StartProxy(t, testbed.StartServer(t).URL())
+	cfg := inOrder(at(frozen.URL()))
+	cfg.DeadAfter = time.Hour
+	c := connect(t, cfg, nats.FlusherTimeout(time.Hour))
+	defer c.Close()
+	frozen.Freeze()
+	publishUntilBlocked(t, c.Conn, 200*time.Millisecond)
+
+	closed := make(chan time.Duration, 1)
+	go func() {
+		start := time.Now()
+		c.Conn.Close()
+		closed <- time.Since(start)
+	}()
+	t.Log("Close took", testbed.Receive(t, closed))
+}
+
+func TestFlushFailsIfAReplyIsLostWithTheOldServer(t *testing.T) {
+	t.Parallel()
+	nodes := testbed.StartCluster(t, 2).Servers()
+	old := testbed.StartProxy(t, nodes[0].URL())
+	c := connect(t, inOrder(at(old.URL()), at(nodes[1].URL())))
+	requests, err := c.SubscribeSync("ask")
+	require.NoError(t, err)
+	require.NoError(t, c.PublishRequest("ask", "answer", nil))
+	request, err := requests.NextMsg(testbed.Patience)
+	require.NoError(t, err)
+	require.NoError(t, c.Move(t.Context()))
+
+	old.Freeze()
+	require.NoError(t, request.Respond(nil))
+	require.Error(t, c.FlushTimeout(testbed.Patience))
+	old.Close()
+	awaitServer(t, c, nodes[1])
 }

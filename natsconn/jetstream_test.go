@@ -1,7 +1,10 @@
 package natsconn_test
 
 import (
+	"bytes"
 	"errors"
+	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -128,4 +131,106 @@ func TestWatcherWhoseConsumerIsGoneGetsAnother(t *testing.T) {
 	_, err = kv.PutString(t.Context(), "k", "v")
 	require.NoError(t, err)
 	assert.Equal(t, "v", string(testbed.Receive(t, watcher.Updates()).Value()))
+}
+
+func TestChecksTakeNoMessageFromABlockedConsumer(t *testing.T) {
+	_, c, js := onStream(t)
+	for range 30 {
+		_, err := js.Publish(t.Context(), "s", nil)
+		require.NoError(t, err)
+	}
+	consumer, err := js.CreateConsumer(t.Context(), "s", jetstream.ConsumerConfig{
+		Durable: "c", AckWait: time.Hour, AckPolicy: jetstream.AckAllPolicy, MaxAckPending: 10,
+	})
+	require.NoError(t, err)
+	fetch := func(n int) jetstream.MessageBatch {
+		batch, err := consumer.Fetch(n, jetstream.FetchMaxWait(testbed.Patience))
+		require.NoError(t, err)
+		return batch
+	}
+	var last jetstream.Msg
+	for last = range fetch(10).Messages() {
+		continue
+	}
+	blocked := fetch(1)
+	require.NoError(t, c.Move(t.Context()))
+	testbed.Eventually(t, func() bool {
+		info, err := consumer.Info(t.Context())
+		return err == nil && info.NumWaiting == 4
+	}, "the pull and three checks wait")
+
+	require.NoError(t, last.Ack())
+	assert.EqualValues(t, 11, sequence(t, testbed.Receive(t, blocked.Messages())))
+	assert.EqualValues(t, 12, sequence(t, testbed.Receive(t, fetch(1).Messages())))
+}
+
+func sequence(t *testing.T, m jetstream.Msg) uint64 {
+	meta, err := m.Metadata()
+	require.NoError(t, err)
+	return meta.Sequence.Stream
+}
+
+func TestAConsumerThatLooksOrderedIsNotDeleted(t *testing.T) {
+	_, _, js := onStream(t)
+	for range 2 {
+		_, err := js.Publish(t.Context(), "s", nil)
+		require.NoError(t, err)
+	}
+	for _, name := range []string{"worker_1", "0123456789abcdefghijkl_1"} {
+		for want := range uint64(2) {
+			consumer, err := js.CreateOrUpdateConsumer(t.Context(), "s", jetstream.ConsumerConfig{
+				Name: name, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, InactiveThreshold: time.Hour,
+			})
+			require.NoError(t, err)
+			m, err := consumer.Next(jetstream.FetchMaxWait(testbed.Patience))
+			require.NoError(t, err)
+			assert.Equal(t, want+1, sequence(t, m), name)
+		}
+	}
+}
+
+// pullDropper loses the first pull that is written to it, as a change of leader can.
+type pullDropper struct {
+	net.Conn
+	dropped *atomic.Bool
+}
+
+func (c pullDropper) Write(p []byte) (int, error) {
+	if bytes.Contains(p, []byte(".MSG.NEXT.")) && !c.dropped.Load() {
+		c.dropped.Store(true)
+		p = bytes.Replace(p, []byte("$JS.API."), []byte("nowhere."), 1)
+	}
+	return c.Conn.Write(p)
+}
+
+func TestAPullThatIsLostIsSentAgain(t *testing.T) {
+	cluster, _, js := onStream(t)
+	_, err := js.CreateConsumer(t.Context(), "s", jetstream.ConsumerConfig{Durable: "c", AckWait: time.Hour})
+	require.NoError(t, err)
+	for range 5 {
+		_, err := js.Publish(t.Context(), "s", nil)
+		require.NoError(t, err)
+	}
+	var dropped atomic.Bool
+	c := connect(t, natsconn.Config{Backends: []discovery.Backend{cluster.Backend()}}, nats.SetCustomDialer(dialerFunc(func(address string) (net.Conn, error) {
+		conn, err := net.Dial("tcp", address)
+		return pullDropper{conn, &dropped}, err
+	})))
+	nowhere, err := c.SubscribeSync("nowhere.>") // Without it, the pull would get "no responders".
+	require.NoError(t, err)
+	js, err = jetstream.New(c.Conn)
+	require.NoError(t, err)
+	consumer, err := js.Consumer(t.Context(), "s", "c")
+	require.NoError(t, err)
+	batch, err := consumer.Fetch(2, jetstream.FetchMaxWait(testbed.Patience))
+	require.NoError(t, err)
+	_, err = nowhere.NextMsg(testbed.Patience)
+	require.NoError(t, err)
+
+	require.NoError(t, c.Move(t.Context()))
+	assert.EqualValues(t, 1, sequence(t, testbed.Receive(t, batch.Messages())))
+	assert.EqualValues(t, 2, sequence(t, testbed.Receive(t, batch.Messages())))
+	info, err := consumer.Info(t.Context())
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, info.Delivered.Consumer)
 }

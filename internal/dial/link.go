@@ -75,6 +75,12 @@ func (l *Link) Info() (info proto.Info, authenticated bool) {
 	return l.info, l.authenticated
 }
 
+// ServerID returns the ID by which the server is known, whatever its address.
+func (l *Link) ServerID() string {
+	info, _ := l.Info()
+	return info.ID
+}
+
 // Read reads what the server sends after the login.
 func (l *Link) Read(p []byte) (int, error) {
 	if len(l.unread) == 0 {

@@ -32,14 +32,20 @@ type Departure struct {
 // Move leaves the current server for the selector's next pick, once that has
 // accepted the login. It returns nil if, and only if, the server has been left.
 func (s *Session) Move(ctx context.Context) error {
-	a := s.activeLink()
-	switch {
-	case a == nil:
-		return nats.ErrDisconnected
-	case a.client.NoMove:
-		return errCannotMove
+	for {
+		a := s.activeLink()
+		switch {
+		case a == nil:
+			return nats.ErrDisconnected
+		case a.client.NoMove:
+			return errCannotMove
+		}
+		err := a.move(ctx, a.newSearch(selector.ReasonRequested), (*round).runAndEscalate)
+		// A renewal that was ahead of this move may have gone to the same server.
+		if now := a.stream.Link(); err != nil || now == a.link || now.Server.Key() != a.key || now.ServerID() != a.link.ServerID() {
+			return err
+		}
 	}
-	return a.move(ctx, a.newSearch(selector.ReasonRequested), (*round).runAndEscalate)
 }
 
 // checkMove starts a move if the server is in lame duck mode or draining. It does
@@ -75,8 +81,7 @@ func (a *activeLink) moveWhileDue() {
 
 // newSearch starts a search for a server other than a's.
 func (a *activeLink) newSearch(reason selector.Reason) *search {
-	info, _ := a.link.Info()
-	return &search{client: a.client, reason: reason, from: a.key, avoid: info.ID, since: time.Now()}
+	return &search{client: a.client, reason: reason, from: a.key, avoid: a.link.ServerID(), since: time.Now()}
 }
 
 // runRound is one way to run a round.

@@ -3,6 +3,8 @@ package switchover
 import (
 	"strings"
 	"time"
+
+	"github.com/natscout/natscout/internal/proto"
 )
 
 // A server that leaves can stop a reader without a word. It may take an ordered
@@ -21,16 +23,29 @@ const (
 	heartbeatSlack = time.Second
 )
 
+// A check on a pull is a pull of its own, which does not wait and allows so few bytes
+// that it can never take a message. If the server says that a message is too large
+// for it, no pull of the reader's was there to take that message.
+const (
+	// maxCheckBytes is less than the subjects of any message. The server's answer
+	// repeats a check's limit, which so tells one silence's checks from the last's.
+	maxCheckBytes = 16
+	// maxUnanswered bounds the checks in one silence. A consumer that is paused or at
+	// its MaxAckPending keeps them, and each takes up one of its MaxWaiting.
+	maxUnanswered = 3
+)
+
 // checks is the state of the checks on one reader.
 type checks struct {
-	riskSince time.Time // zero while there are none
-	timer     *time.Timer
-	asked     time.Time // when the latest was sent
-	open      bool      // no status has answered that
+	riskSince  time.Time // zero while there are none
+	timer      *time.Timer
+	asked      time.Time // when the latest was sent
+	checkBytes int       // the limit of those since the reader was last heard
+	unanswered int       // of those
 }
 
 func (r *reader) startChecks() {
-	r.riskSince = time.Now()
+	r.riskSince, r.unanswered = time.Now(), 0
 	if r.timer == nil {
 		r.timer = r.conn.after(0, r.check)
 	}
@@ -52,15 +67,21 @@ func (r *reader) check() {
 		r.asked = time.Now()
 		r.conn.current.sendf("PUB $JS.FC.%s.%s %s 0\r\n\r\n", r.consumer, checkToken, r.sub.subject)
 	case r.pushed || r.noWait || r.lost > 0 || !r.wantsMore():
-	case r.open && r.heard.After(r.asked) && time.Since(r.asked) >= checkEvery/2+2*r.conn.current.RTT():
-		r.pull(r.messages) // The check has brought a message that no pull was waiting for.
 	case r.heartbeat > 0 && silence > r.heartbeat+min(r.heartbeat/2, heartbeatSlack):
 		r.pull(r.messages)
 	case due && time.Now().Before(r.expires):
-		// A second pull beside a living one would bring more than the client asked for.
-		// One that does not wait gets a message only if no other pull would.
-		r.asked, r.open = time.Now(), true
-		r.send(map[string]int64{"batch": 1, "expires": 0, "idle_heartbeat": 0}, true)
+		r.checkPull()
+	}
+}
+
+func (r *reader) checkPull() {
+	if r.heard.After(r.asked) {
+		r.checkBytes, r.unanswered = r.checkBytes%maxCheckBytes+1, 0
+	}
+	if r.unanswered < maxUnanswered {
+		r.asked = time.Now()
+		r.unanswered++
+		r.send(map[string]int64{"batch": 1, "max_bytes": int64(r.checkBytes), "expires": 0, "idle_heartbeat": 0}, true)
 	}
 }
 
@@ -68,17 +89,41 @@ func (r *reader) atRisk() bool {
 	if r.pushed {
 		return time.Since(r.riskSince) < pushRiskTime && !r.conn.consumers.forbidden
 	}
-	shownAlive := r.heard.Sub(r.riskSince) > pullRiskTime && !r.open
+	shownAlive := r.heard.Sub(r.riskSince) > pullRiskTime
 	return !shownAlive && time.Since(r.expires) < heartbeatSlack
 }
 
-// answersCheck reports whether a status is the answer to a check on a pull, which
-// says that no message is waiting for the reader.
-func (r *reader) answersCheck(code int, description string) bool {
-	answers := !r.pushed && !r.noWait && (code == statusNoMessages || strings.EqualFold(description, "Requests Pending") ||
-		r.open && strings.EqualFold(description, "Exceeded MaxWaiting"))
-	if answers {
-		r.open = false
+// onCheckAnswer acts on a status that answers a check on a pull, and reports whether
+// it was one.
+func (r *reader) onCheckAnswer(f *proto.Frame, code int, description string) bool {
+	if r.checkBytes == 0 || r.noWait {
+		return false
 	}
-	return answers
+	switch {
+	case code == statusNoMessages, strings.EqualFold(description, "Requests Pending"):
+	case strings.EqualFold(description, "Exceeded MaxWaiting") && r.asked.After(r.heard):
+	case strings.EqualFold(description, "Message Size Exceeds MaxBytes"):
+		limit := f.HeaderNumber("Nats-Pending-Bytes")
+		if r.limitsBytes && (limit > maxCheckBytes || f.HeaderNumber("Nats-Pending-Messages") != 1) {
+			return false
+		}
+		if limit == r.checkBytes && r.asked.After(r.heard) {
+			r.pullIfStillSilent()
+		}
+	default:
+		return false
+	}
+	r.unanswered = max(0, r.unanswered-1)
+	return true
+}
+
+// pullIfStillSilent allows for a delivery that is replicated first, and so comes
+// after the answer to a check that was behind it.
+func (r *reader) pullIfStillSilent() {
+	heard := r.heard
+	r.conn.after(checkEvery+2*r.conn.current.RTT(), func() {
+		if r.heard.Equal(heard) && r.lost == 0 {
+			r.pull(r.messages)
+		}
+	})
 }

@@ -12,6 +12,7 @@
 package switchover
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -19,7 +20,6 @@ import (
 	"io"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -42,7 +42,7 @@ type Options struct {
 	// Leaf says that the client is a leaf node, which cannot be moved.
 	Leaf bool
 	// Inbox is the prefix of the client's reply subjects, and so of the probes.
-	// By default it is taken from the client's first request, or else _INBOX.
+	// By default it is taken from the client's requests, or else _INBOX.
 	Inbox string
 
 	// OnInfo is called without the lock when the current link has a new INFO.
@@ -125,11 +125,18 @@ func New(l *dial.Link, opts Options, previous *Conn) *Conn {
 
 func (c *Conn) inbox() string { return cmp.Or(c.opts.Inbox, "_INBOX") }
 
-// learnInbox takes the prefix from a reply subject, in which clients follow it with
-// a token for the connection and one for the request.
+// learnInbox takes the prefix from a reply subject in which it is followed by a
+// client's unique ID. Any other subject is the application's, and no place for probes.
 func (c *Conn) learnInbox(reply []byte) {
-	tokens := strings.Split(string(reply), ".")
-	c.opts.Inbox = strings.Join(tokens[:max(1, len(tokens)-2)], ".")
+	const idLength = 22
+	start := 0
+	for token := range bytes.SplitSeq(reply, []byte(".")) {
+		if start > 0 && len(token) == idLength && !bytes.ContainsAny(token, "-_") {
+			c.opts.Inbox = string(reply[:start-1])
+			return
+		}
+		start += len(token) + 1
+	}
 }
 
 // newProbePrefix returns the start of subjects that nobody else uses.

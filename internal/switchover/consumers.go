@@ -20,12 +20,15 @@ const maxOrdered = 1 << 10
 // consumers is what is known of the client's ordered consumers. Those are kept in
 // one server's memory, and the client makes another if it is told that one is gone.
 type consumers struct {
-	// ordered has the delivery subject of each, by "stream.consumer". It is empty
-	// for one that is pulled from.
-	ordered map[string]string
+	ordered map[string]orderedConsumer // by "stream.consumer"
 
 	changedAt time.Time // of the last change in the cluster
 	forbidden bool      // a server has refused a check
+}
+
+type orderedConsumer struct {
+	subject string // to which it pushes, or empty
+	pulled  bool   // the client has pulled from it, so it was made
 }
 
 // checkToken ends the subject of a check on a push consumer.
@@ -55,8 +58,10 @@ func (c *Conn) onRequest(f *proto.Frame) {
 	}
 }
 
-// orderedName matches the names that clients give to ordered pull consumers.
-var orderedName = regexp.MustCompile(`_\d+$`)
+// orderedName matches "stream.consumer" for the names that clients make up for
+// ordered pull consumers: a unique ID and a serial number. One that the application
+// has named is its own, and is never deleted or reported as deleted.
+var orderedName = regexp.MustCompile(`\.[0-9A-Za-z]{22}_\d+$`)
 
 func (c *Conn) onCreate(call string, f *proto.Frame) {
 	var request struct {
@@ -79,26 +84,27 @@ func (c *Conn) onCreate(call string, f *proto.Frame) {
 	if config.Durable != "" || config.AckPolicy != "none" || !config.Memory || !pushes && !pulls {
 		return
 	}
-	if _, again := c.consumers.ordered[name]; again && pulls {
+	earlier, again := c.consumers.ordered[name]
+	if again && pulls && !earlier.pulled {
 		// A consumer that was placed on a server as that died never answers, and the
 		// client goes on asking for it by the same name. It ignores the reply to this.
 		prefix, _, _ := bytes.Cut(f.Subject, []byte(".CONSUMER."))
 		c.current.sendf("PUB %s.CONSUMER.DELETE.%s %s-%s 0\r\n\r\n", prefix, name, f.Reply, checkToken)
 	}
 	if c.consumers.ordered == nil || len(c.consumers.ordered) >= maxOrdered {
-		c.consumers.ordered = map[string]string{}
+		c.consumers.ordered = map[string]orderedConsumer{}
 	}
-	c.consumers.ordered[name] = config.Subject
+	c.consumers.ordered[name] = orderedConsumer{subject: config.Subject, pulled: earlier.pulled}
 	if s := c.subs.bySubject[config.Subject]; s != nil {
-		s.reader = &reader{conn: c, sub: s, consumer: name, pushed: true, heard: time.Now()}
+		s.reader = &reader{conn: c, sub: s, consumer: name, ordered: true, pushed: true, heard: time.Now()}
 	}
 }
 
 // resumeReader follows a push consumer from the client's last stream on this one.
 func (c *Conn) resumeReader(s *subscription) {
-	for name, subject := range c.consumers.ordered {
-		if subject == s.subject {
-			s.reader = &reader{conn: c, sub: s, consumer: name, pushed: true, heard: time.Now()}
+	for name, consumer := range c.consumers.ordered {
+		if consumer.subject == s.subject {
+			s.reader = &reader{conn: c, sub: s, consumer: name, ordered: true, pushed: true, heard: time.Now()}
 			s.reader.startChecks()
 		}
 	}

@@ -55,17 +55,19 @@ type link struct {
 	asked    bool     // the client has sent a request by this link
 	copies   copies   // that the client has got by another link
 
-	// These two apply while the link is not the current one.
-	subs        map[string]*subscription // by sid, those for which it may deliver
-	unconfirmed bool                     // the client's next PING has to cover it
+	// These apply while the link is not the current one.
+	subs      map[string]*subscription // by sid, those for which it may deliver
+	needsPing bool                     // the client's next PING has to go by it too
+	published bool                     // and has to confirm a publish there
 }
 
 // ping is a PING that awaits its PONG. A server answers them in order.
 type ping struct {
-	end    int       // its place in what the link has sent
-	client int       // its number among the client's PINGs, or 0 for the link's own
-	then   func()    // runs at the PONG, or when the link ends; may be nil
-	sentAt time.Time // only for a leaf node, whose compression goes by the round trip
+	end      int       // its place in what the link has sent
+	client   int       // its number among the client's PINGs, or 0 for the link's own
+	confirms bool      // a publish of the client's, by a link that is not the current one
+	then     func()    // runs at the PONG, or when the link ends; may be nil
+	sentAt   time.Time // only for a leaf node, whose compression goes by the round trip
 }
 
 // attach adds a link to the stream.
@@ -247,7 +249,8 @@ func (l *link) end(cause error) {
 	}
 	c.links = slices.DeleteFunc(c.links, func(other *link) bool { return other == l })
 	c.changed.Broadcast()
-	if l == c.current {
+	// A client must not be told that its publishes have arrived when they may not have.
+	if l == c.current || slices.ContainsFunc(l.pings, func(p ping) bool { return p.confirms }) {
 		c.end(cause)
 	}
 	if c.err != nil {

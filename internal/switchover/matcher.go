@@ -48,7 +48,7 @@ type matcher struct {
 	keptBytes int
 
 	// The move sets these as it goes. They stay 0 in a hand-over.
-	joined     int  // the first interval in which the new link should bring everything
+	joinRound  int  // the first interval in which the new link should bring everything
 	staleEnd   int  // before this one, what only the new link has brought is old
 	sampleFrom int  // the first round at which identical messages are compared
 	probed     bool // probes have marked the intervals
@@ -191,7 +191,7 @@ func (m *matcher) oldHasCaughtUp(end int) bool {
 func (m *matcher) headStart(c *content) int {
 	if !c.repeats() {
 		switch byOld, byNew := c.rounds[oldLink], c.rounds[newLink]; {
-		case len(byNew) == 0 && byOld[0] < m.joined:
+		case len(byNew) == 0 && byOld[0] < m.joinRound:
 			return 1
 		case len(byOld) == 0 && byNew[0] < m.staleEnd:
 			return -1
@@ -217,7 +217,7 @@ func (m *matcher) headStart(c *content) int {
 		lead = leads[len(leads)/8]
 	}
 	// A lead that is larger than the start can explain shows a route that lags.
-	possible, _ := slices.BinarySearch(c.rounds[oldLink], m.joined)
+	possible, _ := slices.BinarySearch(c.rounds[oldLink], m.joinRound)
 	if !m.probed || lead > possible {
 		return min(0, lead)
 	}

@@ -282,7 +282,7 @@ func (m *move) failure() error {
 
 // swap makes the new link the current one.
 func (m *move) swap() {
-	c, from, to, joined := m.conn, m.from, m.to, m.to.subs
+	c, from, to, onBoth := m.conn, m.from, m.to, m.to.subs
 	c.current, to.subs, from.subs = to, nil, map[string]*subscription{}
 	to.watch(c.opts.DeadAfter)
 	m.stopProbing()
@@ -293,7 +293,7 @@ func (m *move) swap() {
 		case s.isLimitedMember():
 			from.subs[s.sid] = s
 			c.rejoin(s)
-		case joined[s.sid] == nil:
+		case onBoth[s.sid] == nil:
 			c.resubscribe(s)
 		case s.queue != "":
 			s.uncounted = s.delivered - s.byPending

@@ -98,9 +98,9 @@ func (m *move) patience() time.Duration { return agreePatience + 10*m.rtt }
 // awaitAgreement waits until the old link can be left without loss or repetition.
 func (m *move) awaitAgreement() {
 	match := m.match
-	match.joined = match.rounds() + 1
+	match.joinRound = match.rounds() + 1
 	m.roundsUntil(roundPause, func() bool { return time.Since(m.joinedAt) >= spreadTime })
-	m.catchUp(match.joined)
+	m.catchUp(match.joinRound)
 
 	if hadQueues := m.leaveQueues(); hadQueues {
 		// The links have to agree again, at a time when no node routes jobs to the old
@@ -121,7 +121,7 @@ func (m *move) awaitAgreement() {
 	match.probed = m.probing
 	if errors.Is(m.fallback, errNoAgreement) {
 		// Any copy may yet come, and any that has may be old.
-		match.joined, match.staleEnd = 0, match.rounds()
+		match.joinRound, match.staleEnd = 0, match.rounds()
 	}
 }
 

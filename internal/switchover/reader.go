@@ -37,7 +37,8 @@ type reader struct {
 	conn     *Conn
 	sub      *subscription
 	consumer string // "stream.consumer"
-	pushed   bool   // it is an ordered push consumer, as a KV watcher has
+	ordered  bool
+	pushed   bool // it is an ordered push consumer, as a KV watcher has
 	heard    time.Time
 	checks
 
@@ -66,7 +67,11 @@ func (c *Conn) onPull(s *subscription, consumer string, f *proto.Frame) {
 		return
 	}
 	if s.reader == nil || s.reader.consumer != consumer {
-		s.reader = &reader{conn: c, sub: s, consumer: consumer}
+		_, ordered := c.consumers.ordered[consumer]
+		s.reader = &reader{conn: c, sub: s, consumer: consumer, ordered: ordered}
+		if ordered {
+			c.consumers.ordered[consumer] = orderedConsumer{pulled: true}
+		}
 	}
 	r, now := s.reader, time.Now()
 	if !r.wantsMore() || now.After(r.expires) {
@@ -74,7 +79,6 @@ func (c *Conn) onPull(s *subscription, consumer string, f *proto.Frame) {
 	}
 	r.subject, r.request = string(f.Subject), append(r.request[:0], f.Data()...)
 	r.messages, r.bytes, r.limitsBytes = r.messages+pull.Batch, r.bytes+pull.MaxBytes, pull.MaxBytes > 0
-	r.open = r.open && r.heard.After(r.asked) // The new pull is no answer to a check.
 	r.heard, r.expires, r.heartbeat, r.noWait = now, now.Add(pull.Expires), pull.Heartbeat, pull.NoWait
 	if pull.Expires <= 0 && pull.NoWait {
 		r.expires = now.Add(noWaitTime)
@@ -91,10 +95,12 @@ func (r *reader) wantsMore() bool { return r.messages > 0 && (!r.limitsBytes || 
 // onMessage acts on a message or a status, and reports whether the client gets it.
 func (r *reader) onMessage(f *proto.Frame, now time.Time) bool {
 	code, description := f.Status()
-	if r.answersCheck(code, description) {
-		return false
+	if code != 0 {
+		if answered := r.onCheckAnswer(f, code, description); answered {
+			return false
+		}
 	}
-	r.heard, r.open = now, r.open && code == 0
+	r.heard = now
 	switch {
 	case r.pushed && code == statusNoResponders:
 		// A heartbeat that is ahead of the deliveries makes the client start anew.
@@ -133,7 +139,7 @@ func (r *reader) onMessage(f *proto.Frame, now time.Time) bool {
 // client is told.
 func (r *reader) onNoResponders() bool {
 	r.failures++
-	if _, ordered := r.conn.consumers.ordered[r.consumer]; ordered && r.failures > 2 {
+	if r.ordered && r.failures > 2 {
 		// The first status ends a Fetch without an error. The second makes any other
 		// reader start anew. It would end a consumer that is not ordered.
 		r.expire()
@@ -173,12 +179,12 @@ func (r *reader) pull(batch int) {
 		r.expire()
 		return
 	}
-	fields := map[string]int64{"batch": int64(batch)}
+	fields := map[string]int64{"batch": int64(batch), "max_bytes": int64(r.bytes)}
 	if !r.noWait {
 		// A server takes no heartbeat that is longer than half the time.
 		fields["expires"], fields["idle_heartbeat"] = int64(left), int64(min(r.heartbeat, left/2))
 	}
-	r.heard, r.open = time.Now(), false
+	r.heard = time.Now()
 	r.send(fields, r.noWait)
 }
 
@@ -187,7 +193,6 @@ func (r *reader) pull(batch int) {
 func (r *reader) send(fields map[string]int64, noWait bool) {
 	var request map[string]json.RawMessage
 	_ = json.Unmarshal(r.request, &request) // It has been through the parser before.
-	fields["max_bytes"] = int64(r.bytes)
 	for key, n := range fields {
 		request[key] = strconv.AppendInt(nil, n, 10)
 	}

@@ -39,6 +39,13 @@ func (r *requests) add(reply []byte, now time.Time) {
 	r.open[maphash.Bytes(seed, reply)] = struct{}{}
 }
 
+// forgetOld frees the memory of a link that has had no request for a while.
+func (r *requests) forgetOld() {
+	if !r.recent() {
+		*r = requests{}
+	}
+}
+
 // answer reports whether a publish on subject is the first reply to a request,
 // and if so notes that.
 func (r *requests) answer(subject []byte) bool {

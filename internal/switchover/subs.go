@@ -158,7 +158,7 @@ func (c *Conn) linksOf(s *subscription) []*link {
 func (c *Conn) unsubscribeAll(s *subscription) {
 	for _, l := range c.linksOf(s) {
 		l.unsubscribe(s.sid)
-		l.unconfirmed = l != c.current
+		l.needsPing = l != c.current
 	}
 }
 

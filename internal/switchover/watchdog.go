@@ -31,6 +31,7 @@ func (l *link) watch(deadAfter time.Duration) {
 		return
 	}
 	l.timer = l.conn.after(deadAfter/2, func() {
+		l.requests.forgetOld()
 		if time.Since(l.lastRead) >= l.deadAfter/2 {
 			l.expectAnswer(l.deadAfter / 2)
 		}

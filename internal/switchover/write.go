@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// Up to smallBacklog the socket is sure to have room, so Write can use it itself.
-	// Past that it does so only if it can break off, and else leaves it to a goroutine.
+	// Up to smallBacklog the socket is sure to have room, so Write writes to it itself.
+	// Past that a write could block. Write then uses only a plain TCP socket, on which
+	// it can stop at a deadline, and leaves any other to a goroutine.
 	smallBacklog = 64 << 10
 	// maxBatch is how much may wait for the socket before Write blocks.
 	maxBatch = 128 << 10
@@ -192,7 +193,9 @@ func (c *Conn) publish(r *proto.Reader) {
 	default:
 		r.Extend(l.maxPayload, l.nextPing-l.sent)
 	}
-	l.unconfirmed = l != c.current
+	if l != c.current {
+		l.needsPing, l.published = true, true
+	}
 	l.send(f.Bytes)
 }
 
@@ -237,13 +240,14 @@ func (c *Conn) refuseLarge(f *proto.Frame) {
 func (c *Conn) onPing() {
 	c.pinged++
 	for _, l := range c.links {
-		if l == c.current || l.unconfirmed {
+		switch {
+		case l == c.current:
 			l.sendPing(ping{client: c.pinged})
-		}
-		if l.unconfirmed && l != c.current {
+		case l.needsPing:
+			l.sendPing(ping{client: c.pinged, confirms: l.published})
 			l.check() // The client is not to wait long for a server that it is not on.
 		}
-		l.unconfirmed = false
+		l.needsPing, l.published = false, false
 	}
 }
 
