@@ -49,6 +49,9 @@ type named struct {
 
 func (n *named) String() string { return n.name }
 
+// Unwrap returns the backend that was given the name.
+func (n *named) Unwrap() Backend { return n.Backend }
+
 // Poll returns a Backend that calls list at once, and then again after each
 // pause of about every. Pauses are up to a tenth shorter, at random, so that a
 // fleet does not poll in step. An every of 0 means 10 seconds.

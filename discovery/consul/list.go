@@ -2,6 +2,7 @@ package consul
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"math"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/register"
 )
 
 // list turns an answer into servers: the passing ones and then those in
@@ -44,6 +46,21 @@ func list(entries []*api.ServiceEntry, tagged string) (servers []discovery.Serve
 	}
 	rankAfter(warning, passing)
 	return append(passing, warning...), skipped
+}
+
+// Records serves [register.Records].
+func (b *backend) Records(ctx context.Context) ([]register.Record, error) {
+	entries, _, err := b.read(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	var records []register.Record
+	for _, e := range entries {
+		if servers, _ := list([]*api.ServiceEntry{e}, b.tagged); len(servers) > 0 {
+			records = append(records, register.Record{Server: servers[0], Registry: register.Consul, ID: e.Service.ID, Node: e.Node.Node})
+		}
+	}
+	return records, nil
 }
 
 // rankAfter raises the priorities in later, all by the same amount, until they

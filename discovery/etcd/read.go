@@ -6,6 +6,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/natscout/natscout/internal/register"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -35,6 +36,21 @@ func (b *backend) read(ctx context.Context) (snapshot, error) {
 		}
 		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
 	}
+}
+
+// Records serves [register.Records].
+func (b *backend) Records(ctx context.Context) ([]register.Record, error) {
+	snap, err := b.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var records []register.Record
+	for _, r := range snap.records {
+		if r.err == nil {
+			records = append(records, register.Record{Server: r.server, Registry: register.Etcd, ID: r.key})
+		}
+	}
+	return records, nil
 }
 
 // readPage fetches keys of the list from a given one on. Revision 0 is the newest.

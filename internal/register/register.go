@@ -1,5 +1,6 @@
 // Package register is the part of registration that all registries share: the
-// health check, the timing of renewals, and the removal at the end.
+// health check, the timing of renewals, the removal at the end, and the names
+// of records.
 package register
 
 import (
