@@ -26,6 +26,8 @@ type registerFlags struct {
 	checkURL string
 	monitor  string
 	connect  *connectFlags
+	httpAddr string
+	json     bool
 }
 
 func newRegisterCommand(a *app) *cobra.Command {
@@ -62,6 +64,8 @@ REGISTRY is etcd://host:2379/prefix or consul://host:8500/service.`,
 	f.StringArrayVar(&r.labels, "label", nil, "a label, as `name=value`; may be repeated")
 	f.StringVar(&r.id, "id", "", "the record's name (default made from --url)")
 	f.DurationVar(&r.ttl, "ttl", 10*time.Second, "how long the record outlives a crash")
+	f.StringVar(&r.httpAddr, "http", "", "serve /healthz, /readyz and /metrics on `[host:]port`")
+	f.BoolVar(&r.json, "json", false, "log as JSON")
 	r.connect = a.addConnectFlags(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -92,13 +96,29 @@ func (a *app) register(ctx context.Context, flags registerFlags, registry string
 		return usagef("a server cannot be registered in %s: give an etcd:// or consul:// URL", ss[0].Backend)
 	}
 
+	d := &daemon{app: a, httpAddr: flags.httpAddr, json: flags.json, grace: defaultGrace}
+	if err := d.prepare(); err != nil {
+		return err
+	}
+	status := newRegisterStatus(d, r.Server)
+	// A restart mends neither the server nor the registry, so to run is to be healthy.
+	stopHTTP, err := d.serveHTTP(func() error { return nil }, status.ready)
+	if err != nil {
+		return err
+	}
+	defer stopHTTP()
+
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	s := &sidecar{target: target, monitor: flags.monitor, patience: max(r.TTL/2, time.Second), giveUp: cancel}
-	s.warn = func(warning string) { _ = a.printTimed(a.stderr, yellow, "warning", warning) }
+	s.warn = status.warn
 	defer s.close()
-	r.Check, r.CheckEvery = s.check, sidecarCheckEvery
-	r.OnChange = func(state discovery.RegistrationState, err error) { a.printState(r.Server, state, err) }
+	r.CheckEvery, r.OnChange = sidecarCheckEvery, status.changed
+	r.Check = func(ctx context.Context) error {
+		err := s.check(ctx)
+		status.checked(err)
+		return err
+	}
 
 	err = ss[0].Register(ctx, r)
 	switch cause := context.Cause(ctx); {
@@ -108,21 +128,6 @@ func (a *app) register(ctx context.Context, flags registerFlags, registry string
 		return cause
 	}
 	return err
-}
-
-// printState drops its own error: a full disk must not take a server out of the
-// registry.
-func (a *app) printState(server discovery.Server, state discovery.RegistrationState, cause error) {
-	c, word, detail := yellow, string(state), server.String()
-	switch {
-	case state == discovery.StateListed:
-		c = green
-	case state == discovery.StateUnknown:
-		c, word, detail = red, "retrying", "the registry fails: "+cause.Error()
-	case state == discovery.StateWithdrawn && cause != nil:
-		c, detail = red, cause.Error()
-	}
-	_ = a.printTimed(a.stderr, c, word, detail)
 }
 
 // registration returns the record, or a usage error that names the flag.
