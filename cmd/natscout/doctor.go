@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/doctor"
@@ -13,12 +15,17 @@ import (
 // doctorTimeout leaves each stage the 2s that a client gives it.
 const doctorTimeout = 10 * time.Second
 
+const doctorProgress = "Asking the sources and trying the servers"
+
 func newDoctorCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "doctor [flags] [SOURCE...]",
+		Use:   "doctor [flags] [SOURCE... | --config FILE]",
 		Short: "Try every server as a client would, and explain what fails",
 		Long: `Try every listed and gossiped server as a client would. Show how far each
 attempt got and, for a failure, the cause and the likely fix.
+
+With --config, the sources, profiles, TLS and logins are those of a relay's or a
+leaf node's file. That daemon may be running: it is not disturbed.
 
 The exit code is 0 if all is good, 1 if there is a failure or a warning, 2 for
 a wrong command line, and 3 if no server accepted the connection.
@@ -27,40 +34,45 @@ a wrong command line, and 3 if no server accepted the connection.
 		Example: `  natscout doctor nats://n1.example.com
   natscout doctor --creds app.creds --tlsca ca.pem consul://127.0.0.1:8500/nats
   natscout doctor --leaf --creds edge.creds nats://hub.example.com:7422
+  natscout doctor --config leaf.conf
   natscout doctor --json | jq '.servers[] | select(.status != "ok")'`,
 	}
-	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
-	asLeaf := cmd.Flags().Bool("leaf", false, "the servers are hubs: log in as a leaf node")
+	f := cmd.Flags()
+	asLeaf := f.Bool("leaf", false, "the servers are hubs: log in as a leaf node")
 	connect := a.addConnectFlags(cmd)
+	var alsoInFile []*pflag.Flag
+	f.VisitAll(func(flag *pflag.Flag) { alsoInFile = append(alsoInFile, flag) })
+	file := f.StringP("config", "c", "", "try a relay's or a leaf node's `file`")
+	_ = cmd.MarkFlagFilename("config") // It fails only for an unknown flag.
+	asJSON := f.Bool("json", false, "print the report as JSON")
 	getTimeout := a.addTimeout(cmd, doctorTimeout, "limit for the whole run")
+
+	examine := func(args []string, timeout time.Duration) (*doctor.Report, error) {
+		if !f.Changed("config") {
+			return a.examineSources(cmd.Context(), args, connect, doctor.Options{Timeout: timeout, Leaf: *asLeaf})
+		}
+		if *file == "" || len(args) > 0 {
+			return nil, usagef("give either sources, or a file with --config")
+		}
+		for _, flag := range alsoInFile {
+			if flag.Changed {
+				return nil, usagef("--%s does not go with --config: the file decides that", flag.Name)
+			}
+		}
+		return a.examineFile(cmd.Context(), *file, timeout)
+	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		timeout, err := getTimeout()
 		if err != nil {
 			return err
 		}
-		settings, err := connect.settings()
-		if err != nil {
-			return err
-		}
-		sources, err := a.openSources(args)
-		if err != nil {
-			return err
-		}
-		defer sources.close()
-
-		stop := a.progress("Asking the sources and trying the servers")
-		report, err := doctor.Examine(cmd.Context(), doctor.Options{
-			Config:  failover.Config{Backends: sources.backends(), Defaults: settings},
-			Timeout: timeout,
-			Leaf:    *asLeaf,
-		})
-		stop()
+		report, err := examine(args, timeout)
 		switch {
 		case cmd.Context().Err() != nil:
 			return errors.New("interrupted")
 		case err != nil:
-			return withCode(exitUsage, err)
+			return err
 		case *asJSON:
 			err = a.printJSON(report)
 		default:
@@ -79,4 +91,25 @@ a wrong command line, and 3 if no server accepted the connection.
 		return nil
 	}
 	return cmd
+}
+
+// examineSources tries the sources of the command line, with its flags.
+func (a *app) examineSources(ctx context.Context, args []string, connect *connectFlags, opts doctor.Options) (*doctor.Report, error) {
+	settings, err := connect.settings()
+	if err != nil {
+		return nil, err
+	}
+	sources, err := a.openSources(args)
+	if err != nil {
+		return nil, err
+	}
+	defer sources.close()
+
+	opts.Config = failover.Config{Backends: sources.backends(), Defaults: settings}
+	defer a.progress(doctorProgress)()
+	report, err := doctor.Examine(ctx, opts)
+	if err != nil {
+		return nil, withCode(exitUsage, err)
+	}
+	return report, nil
 }

@@ -30,6 +30,12 @@ var severityLabels = map[doctor.Severity]cell{
 	doctor.Note:    {"note", faint},
 }
 
+var verdictWords = map[doctor.Verdict]cell{
+	doctor.Healthy:     {"Healthy:", green},
+	doctor.Degraded:    {"Degraded:", yellow},
+	doctor.Unreachable: {"Unreachable:", red},
+}
+
 // reportText lays out a doctor's report: a block for each source and server,
 // then what concerns them all, then the verdict.
 type reportText struct {
@@ -39,6 +45,22 @@ type reportText struct {
 
 func writeReport(w io.Writer, s style, r *doctor.Report) error {
 	t := &reportText{style: s}
+	for _, remote := range r.Remotes {
+		part := r.Of(remote)
+		fmt.Fprintf(t, "%s\n\n", s.paint(bold, fmt.Sprintf("Remote %d, for account %s", remote.Number, remote.Account)))
+		t.blocks(part)
+		fmt.Fprintf(t, "Remote %d: %s\n\n", remote.Number, summary(part))
+	}
+	if len(r.Remotes) == 0 {
+		t.blocks(r)
+	}
+	word := verdictWords[r.Verdict]
+	fmt.Fprintln(t, s.paint(word.color, word.text), summary(r))
+	_, err := io.WriteString(w, t.String())
+	return err
+}
+
+func (t *reportText) blocks(r *doctor.Report) {
 	for _, source := range r.Sources {
 		count := ""
 		if source.Servers > 0 {
@@ -61,9 +83,6 @@ func writeReport(w io.Writer, s style, r *doctor.Report) error {
 		t.findings(doctor.Findings{f})
 	}
 	t.WriteByte('\n')
-	t.verdict(r)
-	_, err := io.WriteString(w, t.String())
-	return err
 }
 
 func (t *reportText) server(s doctor.Server) {
@@ -72,6 +91,9 @@ func (t *reportText) server(s doctor.Server) {
 		about = s.Name + ", " + about
 	}
 	t.heading(s.Status, s.URL, about)
+	for _, record := range s.Records {
+		t.field(cell{"record", faint}, record.String())
+	}
 
 	var stages []string
 	for _, stage := range s.Passed {
@@ -95,6 +117,9 @@ func (t *reportText) server(s doctor.Server) {
 	}
 	if c := s.Certificate; c != nil {
 		t.field(cell{"cert", faint}, cmp.Or(c.Subject, strings.Join(c.Names, ", "))+", until "+c.NotAfter.Format(time.DateOnly))
+	}
+	if s.Login != nil {
+		t.field(cell{"login", faint}, s.Login.String())
 	}
 	if s.Failure != nil {
 		t.field(cell{"error", faint}, s.Failure.Error)
@@ -124,16 +149,14 @@ func (t *reportText) findings(findings doctor.Findings) {
 	}
 }
 
-func (t *reportText) verdict(r *doctor.Report) {
+// summary counts the servers that could be used.
+func summary(r *doctor.Report) string {
 	connected := 0
 	for _, s := range r.Servers {
 		if s.Connected() {
 			connected++
 		}
 	}
-	word := map[doctor.Verdict]cell{
-		doctor.Healthy: {"Healthy:", green}, doctor.Degraded: {"Degraded:", yellow}, doctor.Unreachable: {"Unreachable:", red},
-	}[r.Verdict]
 	detail := fmt.Sprintf("connected to %d of %s.", connected, countServers(len(r.Servers)))
 	switch {
 	case len(r.Servers) == 0:
@@ -141,7 +164,7 @@ func (t *reportText) verdict(r *doctor.Report) {
 	case r.Verdict == doctor.Degraded && connected == len(r.Servers):
 		detail += " See WARN or FAIL above."
 	}
-	fmt.Fprintln(t, t.style.paint(word.color, word.text), detail)
+	return detail
 }
 
 func (t *reportText) width() int { return min(cmp.Or(t.style.width, reportWidth), reportWidth) }

@@ -50,9 +50,9 @@ func describeCertificate(c *x509.Certificate) *Certificate {
 }
 
 // diagnoseTLS explains a failure of the TLS stage.
-func (v *visit) diagnoseTLS() Finding {
+func (v *visit) diagnoseTLS(g announcements) Finding {
 	if wrong, ok := errors.AsType[x509.HostnameError](v.err); ok {
-		return v.wrongName(wrong)
+		return v.wrongName(wrong, g)
 	}
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](v.err); ok && invalid.Reason == x509.Expired {
 		if time.Now().Before(invalid.Cert.NotBefore) {
@@ -65,27 +65,27 @@ func (v *visit) diagnoseTLS() Finding {
 	switch chain := v.chain(); {
 	case (unknownCA || noRoots) && len(chain) > 0:
 		return fault(CertUnknownCA, "The certificate is issued by "+text.Excerpt(chain[0].Issuer.String())+", which is not trusted here.",
-			"Give that authority's certificate with --tlsca, and check that the server sends its intermediate certificates.")
+			"Give that authority's certificate with "+v.terms.ca+", and check that the server sends its intermediate certificates.")
 	case errors.Is(v.err, nats.ErrSecureConnWanted):
 		return fault(TLSNotOffered, "TLS is asked for, and the server does not offer it.",
-			`Give the server a "tls" block, or use a nats:// URL and no TLS flags.`)
+			`Give the server a "tls" block, or use a nats:// URL and no `+v.terms.tls+".")
 	case certificateAlert(v.err) && v.offeredCertificate:
 		return fault(ClientCertRefused, "The server does not accept this client certificate.",
 			`Use one that is in date, and issued by the authority in the server's "ca_file".`)
 	case certificateAlert(v.err):
-		return fault(ClientCertRequired, "The server requires a client certificate.", "Give one with --tlscert and --tlskey.")
+		return fault(ClientCertRequired, "The server requires a client certificate.", "Give one with "+v.terms.certificate+".")
 	}
 	return fault(TLSFailed, "The TLS handshake failed.",
 		"The server's log has its side. Check TLS versions and ciphers, and whether it wants a client certificate.")
 }
 
-func (v *visit) wrongName(wrong x509.HostnameError) Finding {
+func (v *visit) wrongName(wrong x509.HostnameError, g announcements) Finding {
 	cause := "The certificate has no subject alternative name, so it is not valid for " + wrong.Host + "."
 	if names := describeCertificate(wrong.Certificate).Names; len(names) > 0 {
 		cause = fmt.Sprintf("The certificate is for %s, not for %s.", some(names), wrong.Host)
 	}
 	if v.Gossiped {
-		return fault(CertWrongName, cause, "Add that name to it, or set this server's "+v.role.advertiseKey()+" to a name that it has.")
+		return fault(CertWrongName, cause+" "+g.origin(v.Key), "Add that name to it, or set this server's "+v.role.advertiseKey()+" to a name that it has.")
 	}
 	return fault(CertWrongName, cause, "List the server under a name in the certificate, or reissue it with this one.")
 }

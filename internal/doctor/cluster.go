@@ -9,25 +9,6 @@ import (
 	"github.com/natscout/natscout/failover"
 )
 
-// hearsay is what the servers that accepted the login announce.
-type hearsay struct {
-	announced map[string]bool // by key
-	// comparable says that some listed server is announced under the address
-	// that it is listed by. Only then does the absence of another mean anything.
-	comparable bool
-}
-
-func overhear(visits []*visit) hearsay {
-	g := hearsay{announced: map[string]bool{}}
-	for _, v := range visits {
-		for _, entry := range v.announces {
-			g.announced[entry.Key] = true
-		}
-	}
-	g.comparable = slices.ContainsFunc(visits, func(v *visit) bool { return !v.Gossiped && g.announced[v.Key] })
-	return g
-}
-
 // compareClusters points out servers between which messages may not flow. An
 // INFO does not tell whether gateways or leaf nodes join them.
 func compareClusters(servers []Server) Findings {

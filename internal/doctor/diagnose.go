@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +16,7 @@ import (
 )
 
 // diagnose returns all that there is to say of one server.
-func (v *visit) diagnose(g hearsay) Findings {
+func (v *visit) diagnose(g announcements) Findings {
 	findings := Findings{}
 	switch {
 	case v.cutShort:
@@ -25,16 +26,18 @@ func (v *visit) diagnose(g hearsay) Findings {
 	case v.err != nil:
 		findings = append(findings, v.diagnoseFailure(g))
 	case v.lameDuck():
-		findings = append(findings, finding(Warning, LameDuck, "The server says that it is in lame duck mode, and is about to close its clients.", awaitRestart))
+		findings = append(findings, finding(Warning, LameDuck, "The server says that it is in lame duck mode, and is about to close its clients.", v.awaitRestart()))
 	case v.Draining:
 		findings = append(findings, finding(Warning, Draining, "Its record is marked as draining, so clients move off it.",
-			"Nothing, if it is about to be stopped. Otherwise clear the mark in the source."))
+			"Nothing, if it is about to be stopped. Otherwise clear the mark in "+v.recordNames("the source")+"."))
 	}
 	if v.link != nil {
 		findings = append(findings, expiring(v.chain())...)
 	}
-	if v.frontDoor {
-		findings = append(findings, v.role.gossipIgnored())
+	findings = append(findings, v.diagnoseGossip(g)...)
+	if v.loginUntried {
+		findings = append(findings, finding(Note, LoginUntried, "The server requires a login. The relay sends those of its clients, so none was tried.",
+			"To try one, run the doctor on the same sources with a client's login flags."))
 	}
 	if v.unknownProfile {
 		findings = append(findings, v.profileNote())
@@ -55,9 +58,13 @@ func (v *visit) profileNote() Finding {
 	return finding(Note, UnknownProfile, cause, "Before blaming the server, run again with that profile's TLS and login settings as flags.")
 }
 
-func (v *visit) diagnoseFailure(g hearsay) Finding {
+func (v *visit) diagnoseFailure(g announcements) Finding {
 	if errors.Is(v.err, nats.ErrMaxConnectionsExceeded) || errors.Is(v.err, nats.ErrMaxAccountConnectionsExceeded) {
 		return fault(ServerFull, "The server or the account has reached its limit of connections.", `Raise "max_connections", or look for clients that leak them.`)
+	}
+	if errors.Is(v.err, failover.ErrUnknownProfile) {
+		return fault(UnknownProfile, fmt.Sprintf(`Its record names the profile "%s", which the file does not define.`, text.Excerpt(v.Profile)),
+			`Add it to "profiles", or correct `+v.recordNames("the record")+".")
 	}
 	switch v.err.Stage {
 	case failover.StageSettings:
@@ -67,7 +74,7 @@ func (v *visit) diagnoseFailure(g hearsay) Finding {
 	case failover.StageProxy:
 		return v.diagnoseProxy()
 	case failover.StageTLS:
-		return v.diagnoseTLS()
+		return v.diagnoseTLS(g)
 	case failover.StageUpgrade:
 		return v.diagnoseUpgrade()
 	case failover.StageInfo:
@@ -76,29 +83,49 @@ func (v *visit) diagnoseFailure(g hearsay) Finding {
 	return v.diagnoseLogin()
 }
 
-const awaitRestart = "Nothing, if it is being restarted. If it is gone for good, remove it from the source."
+// awaitRestart is the fix for a server that is stopping or has stopped.
+func (v *visit) awaitRestart() string {
+	return "Nothing, if it is being restarted. If it is gone for good, remove " + v.recordNames("it from the source") + "."
+}
+
+// orRemove ends the fix for a server whose record may be stale.
+func (v *visit) orRemove() string {
+	if len(v.records) == 0 {
+		return ""
+	}
+	return " If it is gone for good, remove " + v.recordNames("") + "."
+}
+
+// recordNames names the server's records, or returns otherwise if none is known.
+func (v *visit) recordNames(otherwise string) string {
+	var names []string
+	for _, r := range v.records {
+		names = append(names, "the "+r.String())
+	}
+	return cmp.Or(some(names), otherwise)
+}
 
 // diagnoseReach explains a failure to get a socket. A server in lame duck mode
 // has closed its listener, so from outside it looks like one that has stopped.
-func (v *visit) diagnoseReach(g hearsay) Finding {
+func (v *visit) diagnoseReach(g announcements) Finding {
 	refused := errors.Is(v.err, syscall.ECONNREFUSED)
 	switch {
 	case v.Gossiped:
-		return fault(AdvertisedUnreachable, "The cluster advertises this address, and it cannot be reached from here. Clients that fail over to it lose time.", v.role.advertise())
+		return fault(AdvertisedUnreachable, g.origin(v.Key)+" It cannot be reached from here, so clients that fail over to it lose time.", v.role.advertise())
 	case v.err.Stage == failover.StageDNS:
-		return fault(NameUnresolved, "The name "+v.addr.Host+" cannot be resolved from here.", "Check its spelling, its DNS record, and this machine's resolver.")
+		return fault(NameUnresolved, "The name "+v.addr.Host+" cannot be resolved from here.", "Check its spelling, its DNS record, and this machine's resolver."+v.orRemove())
 	case refused && v.Draining:
-		return fault(LameDuck, "It refuses connections and its record is marked as draining: it is in lame duck mode, or has since stopped.", awaitRestart)
-	case refused && g.announced[v.Key]:
+		return fault(LameDuck, "It refuses connections and its record is marked as draining: it is in lame duck mode, or has since stopped.", v.awaitRestart())
+	case refused && g.has(v.Key):
 		return fault(ConnectionRefused, "It refuses connections, though its cluster still announces it.",
 			`Check for a firewall, and that the server's "listen" address is this one.`)
 	case refused && g.comparable:
-		return fault(NotAnnounced, "It refuses connections, and the servers that answered do not announce it. It may be in lame duck mode, or stopped, or never have been at this address.", awaitRestart)
+		return fault(NotAnnounced, "It refuses connections, and the servers that answered do not announce it. It may be in lame duck mode, or stopped, or never have been at this address.", v.awaitRestart())
 	case refused:
 		return fault(ConnectionRefused, "Nothing listens there: the server is stopped, in lame duck mode, or on another port.",
-			`Check that it is running, and compare its "listen" address with this one.`)
+			`Check that it is running, and compare its "listen" address with this one.`+v.orRemove())
 	}
-	return fault(HostUnreachable, "No connection to that address can be made from here.", "Check that the host is up, and the routes and firewalls on the way.")
+	return fault(HostUnreachable, "No connection to that address can be made from here.", "Check that the host is up, and the routes and firewalls on the way."+v.orRemove())
 }
 
 func (v *visit) diagnoseProxy() Finding {
@@ -136,16 +163,4 @@ func (v *visit) diagnoseGreeting() Finding {
 		return fault(NoGreeting, "The port accepts connections, and closes them without an INFO.", "If it is a load balancer, check that it has a healthy server behind it.")
 	}
 	return fault(NoGreeting, "The port accepts connections, and sends no valid INFO.", "Check that it is the "+v.role.port()+", and that the server is not frozen or overloaded.")
-}
-
-func (v *visit) diagnoseLogin() Finding {
-	switch {
-	case errors.Is(v.err, nats.ErrAuthExpired), errors.Is(v.err, nats.ErrAuthRevoked), errors.Is(v.err, nats.ErrAccountAuthExpired):
-		return fault(LoginExpired, "The user or its account has expired or been revoked.", "Get new credentials.")
-	case errors.Is(v.err, nats.ErrAuthorization) && v.settings.Login == nil:
-		return fault(LoginRequired, "The server requires a login, and none was given.", "Give --creds, --nkey, --token, or --user and --password.")
-	case errors.Is(v.err, nats.ErrAuthorization):
-		return fault(LoginRefused, "The server refused the login.", "Check that the credentials are current and meant for this server. Its log has the reason.")
-	}
-	return fault(LoginFailed, "The login could not be completed.", "Check the credentials if the error names them, and otherwise the server's log.")
 }

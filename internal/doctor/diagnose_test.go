@@ -48,7 +48,7 @@ func TestHostUnreachable(t *testing.T) {
 		v := visit{err: &failover.AttemptError{
 			Stage: failover.StageTCP, Err: &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("connect", cause)},
 		}}
-		requireFault(t, v.describe(hearsay{}), want)
+		requireFault(t, v.describe(announcements{}), want)
 	}
 }
 

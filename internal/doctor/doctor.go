@@ -6,19 +6,21 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/gossip"
 )
 
 const (
 	defaultTimeout  = 10 * time.Second
 	defaultParallel = 64
 	// stagesPerTimeout divides the time so that, after the sources' half, one
-	// silent stage and the probes that explain it still fit.
+	// silent stage and the tries that explain it still fit.
 	stagesPerTimeout = 5
 	addressStagger   = 100 * time.Millisecond
 )
@@ -27,19 +29,30 @@ const (
 type Options struct {
 	// Config is the client's. Of it, Backends, Defaults, Profiles, Gossip,
 	// Timeout (for a stage), AskTimeout and MaxParallel count. The last three
-	// default to a fifth of Timeout, half of Timeout, and 64 servers.
+	// default to a fifth of Timeout, half of Timeout, and 64 servers. AskTimeout
+	// is never more than its default.
 	Config failover.Config
 	// Timeout bounds the whole examination. The default is 10s.
 	Timeout time.Duration
 	// Leaf says that the servers are hubs, to be tried as a leaf node would.
 	Leaf bool
+	// Cluster is the name of that leaf node's own cluster, if it has one.
+	Cluster string
+	// FromFile says that Config comes from a daemon's file. A profile that it
+	// lacks is then an error, and fixes name the file's keys instead of flags.
+	FromFile bool
+	// PassLogin says that Config is that of a relay which sends its clients' own
+	// logins. It is then no failure that a server asks for one.
+	PassLogin bool
 }
 
 // exam is one examination. It does not change once it has begun.
 type exam struct {
-	cfg    failover.Config
-	role   role
-	dialer dial.Dialer
+	cfg                 failover.Config
+	role                role
+	terms               terms
+	fromFile, passLogin bool
+	dialer              dial.Dialer
 }
 
 // Examine asks the sources, and then tries each server that they list or that
@@ -49,22 +62,34 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 	timeout := cmp.Or(opts.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	e := &exam{cfg: opts.Config, role: role{leaf: opts.Leaf}, dialer: dial.Dialer{
-		Timeout: cmp.Or(opts.Config.Timeout, timeout/stagesPerTimeout),
-		Stagger: addressStagger,
-		Leaf:    opts.Leaf,
-	}}
+	e := &exam{
+		cfg: opts.Config, role: role{leaf: opts.Leaf, cluster: opts.Cluster},
+		terms: flagTerms, fromFile: opts.FromFile, passLogin: opts.PassLogin,
+		dialer: dial.Dialer{
+			Timeout: cmp.Or(opts.Config.Timeout, timeout/stagesPerTimeout),
+			Stagger: addressStagger,
+			Leaf:    opts.Leaf,
+		},
+	}
+	if opts.FromFile {
+		e.terms = fileTerms
+	}
 
-	listed, sources, err := askSources(ctx, e.cfg.Backends, cmp.Or(e.cfg.AskTimeout, timeout/2))
+	known, sources, err := askSources(ctx, e.cfg, min(cmp.Or(e.cfg.AskTimeout, timeout), timeout/2))
 	if err != nil {
 		return nil, err
 	}
-	visits := e.visitAll(ctx, listed)
+	var records map[string][]Record
+	var reading sync.WaitGroup
+	reading.Go(func() { records = readRecords(ctx, e.cfg.Backends, sources) })
+	visits := e.visitAll(ctx, known)
+	reading.Wait()
 
 	report := &Report{Sources: sources, Servers: make([]Server, len(visits))}
-	heard := overhear(visits)
+	announced := collectAnnouncements(visits)
 	for i, v := range visits {
-		report.Servers[i] = v.describe(heard)
+		v.records = records[v.Key]
+		report.Servers[i] = v.describe(announced)
 	}
 	report.Findings = compareClusters(report.Servers)
 	report.Verdict = report.verdict()
@@ -73,18 +98,19 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 
 // visitAll tries the listed servers, and each gossiped one as soon as it is
 // heard of. Once ctx has ended, the remaining visits fail without a dial.
-func (e *exam) visitAll(ctx context.Context, listed []catalog.Entry) []*visit {
+func (e *exam) visitAll(ctx context.Context, known *catalog.Catalog) []*visit {
 	var visits []*visit
-	known := map[string]bool{}
-	add := func(entry catalog.Entry) {
-		if !known[entry.Key] {
-			known[entry.Key] = true
-			visits = append(visits, &visit{Entry: entry, role: e.role})
+	added := map[string]bool{}
+	addNew := func(limit int) {
+		for _, entry := range known.View().Entries {
+			if !added[entry.Key] && len(visits) < limit {
+				added[entry.Key] = true
+				visits = append(visits, &visit{Entry: entry, role: e.role, terms: e.terms})
+			}
 		}
 	}
-	for _, entry := range listed {
-		add(entry)
-	}
+	listed := len(known.View().Entries)
+	addNew(listed)
 
 	parallel := cmp.Or(e.cfg.MaxParallel, defaultParallel)
 	finished := make(chan *visit)
@@ -95,12 +121,16 @@ func (e *exam) visitAll(ctx context.Context, listed []catalog.Entry) []*visit {
 				finished <- v
 			}(visits[started])
 		}
-		for _, entry := range (<-finished).announces {
-			if len(visits)-len(listed) < discovery.MaxServers {
-				add(entry)
+		if g := &(<-finished).gossip; len(g.URLs) > 0 {
+			var servers []discovery.Server
+			servers, g.skipped = gossip.Servers(e.cfg.Gossip, g.From, g.URLs)
+			for _, s := range servers {
+				g.keys = append(g.keys, s.Key())
 			}
+			known.SetGossip(servers, nil)
+			addNew(listed + discovery.MaxServers)
 		}
 	}
-	slices.SortFunc(visits[len(listed):], func(a, b *visit) int { return cmp.Compare(a.Key, b.Key) })
+	slices.SortFunc(visits[listed:], func(a, b *visit) int { return cmp.Compare(a.Key, b.Key) })
 	return visits
 }

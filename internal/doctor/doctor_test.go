@@ -101,10 +101,10 @@ func TestAdvertisedAddressCannotBeReached(t *testing.T) {
 	requireFault(t, r.Servers[1], AdvertisedUnreachable)
 }
 
-func TestGossipBehindAFrontDoorIsNotFollowed(t *testing.T) {
+func TestGossipBehindAReverseProxyIsNotFollowed(t *testing.T) {
 	c := testbed.StartCluster(t, 2, testbed.WebSocket(t))
-	door := testbed.StartProxy(t, c.Servers()[0].WebSocketHostPort())
-	r := examine(t, from(static.New("ws://"+door.HostPort())))
+	proxy := testbed.StartProxy(t, c.Servers()[0].WebSocketHostPort())
+	r := examine(t, from(static.New("ws://"+proxy.HostPort())))
 
 	assert.Equal(t, Healthy, r.Verdict)
 	require.Len(t, r.Servers, 1)

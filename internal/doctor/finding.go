@@ -9,6 +9,8 @@ type Finding struct {
 	Severity Severity `json:"severity"`
 	Cause    string   `json:"cause"`
 	Fix      string   `json:"fix"`
+	// Remote is set in the findings of a [Report] that has remotes.
+	Remote int `json:"remote,omitempty"`
 }
 
 // Severity says how much a finding matters.
@@ -69,13 +71,16 @@ const (
 	LoginRefused  Code = "login_refused"
 	LoginExpired  Code = "login_expired"
 	LoginFailed   Code = "login_failed"
+	LoginUntried  Code = "login_untried"
 	ServerFull    Code = "server_full"
 
-	LameDuck      Code = "lame_duck"
-	Draining      Code = "draining"
-	NotAnnounced  Code = "not_announced"
-	GossipIgnored Code = "gossip_ignored"
-	OutOfTime     Code = "out_of_time"
+	LameDuck        Code = "lame_duck"
+	Draining        Code = "draining"
+	NotAnnounced    Code = "not_announced"
+	GossipIgnored   Code = "gossip_ignored"
+	GossipMalformed Code = "gossip_malformed"
+	NoGossipAtLogin Code = "no_gossip_at_login"
+	OutOfTime       Code = "out_of_time"
 )
 
 // Diagnoses of the list as a whole.

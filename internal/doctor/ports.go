@@ -17,7 +17,7 @@ import (
 )
 
 // wrongPort recognises the INFO of a port that is not meant for the role.
-func (r role) wrongPort(info proto.Info) *Finding {
+func (r role) wrongPort(info proto.Info, t terms) *Finding {
 	var marks struct {
 		Gateway string `json:"gateway"`
 		Route   bool   `json:"lnoc"`
@@ -30,7 +30,7 @@ func (r role) wrongPort(info proto.Info) *Finding {
 	case marks.Route:
 		return new(fault(RoutePort, "This is the route port, where the servers of a cluster connect.", r.usePort()))
 	case forLeaves && !r.leaf:
-		return new(fault(LeafPort, "This is the port for leaf nodes.", r.usePort()+" To check a hub, add --leaf."))
+		return new(fault(LeafPort, "This is the port for leaf nodes.", r.usePort()+" To check a hub, add "+t.leaf+"."))
 	case !forLeaves && r.leaf:
 		return new(fault(ClientPort, "This is the port for clients.", r.usePort()))
 	}
@@ -48,10 +48,10 @@ func (v *visit) wrongProtocol() bool {
 	return false
 }
 
-// dialect is one way to open a conversation with a port.
-type dialect struct{ http, tls bool }
+// opening is one way to start a connection: with or without TLS, and HTTP.
+type opening struct{ http, tls bool }
 
-// identify tries the port in every dialect at once. It returns nil if that
+// identify tries the port with every opening at once. It returns nil if that
 // shows nothing to be wrong with the choice of port.
 func (e *exam) identify(ctx context.Context, v *visit) *Finding {
 	ctx, cancel := context.WithTimeout(ctx, e.dialer.Timeout)
@@ -59,19 +59,19 @@ func (e *exam) identify(ctx context.Context, v *visit) *Finding {
 	defer wg.Wait()
 	defer cancel()
 
-	dialects := []dialect{{}, {tls: true}, {http: true}, {http: true, tls: true}}
+	openings := []opening{{}, {tls: true}, {http: true}, {http: true, tls: true}}
 	switch {
 	case v.err.Stage == failover.StageTLS && !v.tlsFirst():
-		dialects = []dialect{{}} // it has greeted in the clear
+		openings = []opening{{}} // it has greeted in the clear
 	case len(v.chain()) > 0 || certificateAlert(v.err):
-		dialects = []dialect{{tls: true}, {http: true, tls: true}} // it has spoken TLS
+		openings = []opening{{tls: true}, {http: true, tls: true}} // it has spoken TLS
 	}
-	answers := make(chan answer, len(dialects))
-	for _, d := range dialects {
-		wg.Go(func() { answers <- e.probe(ctx, v, d) })
+	answers := make(chan answer, len(openings))
+	for _, d := range openings {
+		wg.Go(func() { answers <- e.tryOpening(ctx, v, d) })
 	}
 	var best answer
-	for range dialects {
+	for range openings {
 		a := <-answers
 		if a.certain {
 			return a.finding
@@ -83,16 +83,16 @@ func (e *exam) identify(ctx context.Context, v *visit) *Finding {
 	return best.finding
 }
 
-// answer is what a probe has shown.
+// answer is what one opening has shown.
 type answer struct {
-	dialect
+	opening
 	finding *Finding
-	certain bool // no other probe can know better
+	certain bool // no other opening can know better
 }
 
-// knock goes no further than the greeting. It sends no login, header or query,
+// greet goes no further than the greeting. It sends no login, header or query,
 // and so has no need to verify a certificate, which could only hide the answer.
-func (e *exam) knock(ctx context.Context, v *visit, d dialect, path string) (*dial.Link, *failover.AttemptError) {
+func (e *exam) greet(ctx context.Context, v *visit, d opening, path string) (*dial.Link, *failover.AttemptError) {
 	addr := address.Address{Scheme: address.NATS, Host: v.addr.Host, Port: v.addr.Port}
 	if d.http {
 		addr.Scheme, addr.Path = address.WS, path
@@ -110,8 +110,8 @@ func (e *exam) knock(ctx context.Context, v *visit, d dialect, path string) (*di
 }
 
 // servesAnyPath tells a web server that answers everything from a monitoring port.
-func (e *exam) servesAnyPath(ctx context.Context, v *visit, d dialect) bool {
-	l, err := e.knock(ctx, v, d, "/natscout-doctor")
+func (e *exam) servesAnyPath(ctx context.Context, v *visit, d opening) bool {
+	l, err := e.greet(ctx, v, d, "/natscout-doctor")
 	if err == nil {
 		_ = l.Close()
 		return true
@@ -120,44 +120,46 @@ func (e *exam) servesAnyPath(ctx context.Context, v *visit, d dialect) bool {
 	return ok && status.Code == http.StatusOK
 }
 
-// probe tries the port in one dialect.
-func (e *exam) probe(ctx context.Context, v *visit, d dialect) answer {
-	a, asTried := answer{dialect: d}, d == dialect{http: v.addr.WebSocket(), tls: v.tlsFirst()}
+// tryOpening tries the port with one opening.
+func (e *exam) tryOpening(ctx context.Context, v *visit, d opening) answer {
+	a, asTried := answer{opening: d}, d == opening{http: v.addr.WebSocket(), tls: v.tlsFirst()}
 	// A WebSocket port upgrades on any path, and a monitoring port serves this one.
-	l, err := e.knock(ctx, v, d, "/varz")
+	l, err := e.greet(ctx, v, d, "/varz")
 	if err == nil {
 		defer l.Close()
 		info, _ := l.Info()
-		knocked := role{leaf: v.role.leaf && !d.http} // a WebSocket port takes a knock for a client's
-		if a.finding, a.certain = knocked.wrongPort(info), true; a.finding == nil && !asTried {
-			a.finding = new(v.wrongDialect(d))
+		as := role{leaf: v.role.leaf && !d.http} // To a WebSocket port, a greeting is a client's.
+		a.finding, a.certain = as.wrongPort(info, v.terms), true
+		if a.finding == nil && !asTried {
+			a.finding = new(v.wrongOpening(d))
 		}
 		return a
 	}
 
 	status, isHTTP := errors.AsType[*failover.StatusError](err)
-	switch isHTTP = isHTTP && err.Stage == failover.StageUpgrade; {
+	isHTTP = isHTTP && err.Stage == failover.StageUpgrade
+	switch {
 	case isHTTP && status.Code == http.StatusOK && !e.servesAnyPath(ctx, v, d):
 		a.certain = true
 		a.finding = new(fault(MonitoringPort, "This port serves /varz over HTTP, as the monitoring port does.", v.role.usePort()))
 	case isHTTP && !v.addr.WebSocket():
 		a.finding = new(fault(HTTPPort, fmt.Sprintf("This port speaks HTTP (status %d), not NATS.", status.Code),
 			"Use the "+v.role.port()+". If this is a reverse proxy for WebSocket, use a ws:// or wss:// URL with its path."))
-	case d == dialect{tls: true} && !v.tlsFirst() && !v.addr.WebSocket() && certificateAlert(err):
+	case d == opening{tls: true} && !v.tlsFirst() && !v.addr.WebSocket() && certificateAlert(err):
 		a.finding = new(fault(TLSFirstRequired, "This port expects TLS before INFO, and a client certificate.",
-			"Add --tlsfirst, --tlscert and --tlskey. A route, gateway or wss port with mutual TLS looks the same: check that it is the "+v.role.port()+"."))
+			"Add "+v.terms.tlsFirst+", with "+v.terms.certificate+". A route, gateway or wss port with mutual TLS looks the same: check that it is the "+v.role.port()+"."))
 	}
 	return a
 }
 
-// wrongDialect explains that the server greets in d, which the attempt did not speak.
-func (v *visit) wrongDialect(d dialect) Finding {
+// wrongOpening explains that the server greets after d, which the attempt did not use.
+func (v *visit) wrongOpening(d opening) Finding {
 	at := func(scheme string) string { return scheme + "://" + v.addr.HostPort() }
 	switch {
 	case d.http && d.tls:
 		return fault(WebSocketPort, "This is a WebSocket port with TLS.", "Use "+at(address.WSS)+".")
 	case d.http && v.tlsFirst():
-		return fault(WebSocketPort, "This is a WebSocket port without TLS.", "Use "+at(address.WS)+", and no TLS flags.")
+		return fault(WebSocketPort, "This is a WebSocket port without TLS.", "Use "+at(address.WS)+", and no "+v.terms.tls+".")
 	case d.http:
 		return fault(WebSocketPort, "This is a WebSocket port.", "Use "+at(address.WS)+".")
 	case v.addr.WebSocket():
@@ -169,8 +171,8 @@ func (v *visit) wrongDialect(d dialect) Finding {
 			"Use "+at(address.NATS)+`, or the port in the server's "websocket" block.`)
 	case d.tls:
 		return fault(TLSFirstRequired, "The server expects TLS before INFO: it greeted when tried that way.",
-			"Add --tlsfirst. Go programs set TLSFirst in their Settings, or nats.TLSHandshakeFirst.")
+			"Add "+v.terms.tlsFirst+". Go programs set TLSFirst in their Settings, or nats.TLSHandshakeFirst.")
 	}
 	return fault(TLSFirstNotOffered, "The server sends INFO before any TLS.",
-		`Leave out --tlsfirst, or set "handshake_first" in the server's "tls" block.`)
+		"Leave out "+v.terms.tlsFirst+`, or set "handshake_first" in the server's "tls" block.`)
 }

@@ -9,7 +9,7 @@ import (
 
 // Report is the result of an examination. Its JSON form is the output of
 // "natscout doctor --json": fields and codes may be added, but never changed.
-// Its strings hold no control characters, and its lists are never nil.
+// Its strings hold no control characters, and no list is written as null.
 type Report struct {
 	Verdict Verdict  `json:"verdict"`
 	Sources []Source `json:"sources"`
@@ -17,6 +17,18 @@ type Report struct {
 	Servers []Server `json:"servers"`
 	// Findings holds what concerns the list as a whole.
 	Findings Findings `json:"findings"`
+	// Remotes is set for a leaf node's file. Each source, server and finding
+	// above then has the number of its remote.
+	Remotes []Remote `json:"remotes,omitempty"`
+}
+
+// Remote sums up one remote of a leaf node.
+type Remote struct {
+	// Number counts from 1, as the leaf node's log and metrics do.
+	Number int `json:"number"`
+	// Account is the local account that it links.
+	Account string  `json:"account"`
+	Verdict Verdict `json:"verdict"`
 }
 
 // Verdict sums up a report.
@@ -46,6 +58,7 @@ type Source struct {
 	Status   Status   `json:"status"`
 	Servers  int      `json:"server_count"`
 	Findings Findings `json:"findings"`
+	Remote   int      `json:"remote,omitempty"`
 }
 
 // Server is the outcome of the attempt on one address.
@@ -56,6 +69,14 @@ type Server struct {
 	Source string `json:"source"`
 	// Announced says that a server which accepted the login gossips this address.
 	Announced bool `json:"announced"`
+	// AnnouncedBy names those servers.
+	AnnouncedBy []string `json:"announced_by,omitempty"`
+	// AdvertisedBy names the one that announces this address as its own, if that
+	// server was reached at another address.
+	AdvertisedBy string `json:"advertised_by,omitempty"`
+	// Records are the entries in Consul or etcd that list it.
+	Records []Record `json:"records,omitempty"`
+	Remote  int      `json:"remote,omitempty"`
 	// Name, Profile and Draining are from its record.
 	Name     string `json:"name"`
 	Profile  string `json:"profile"`
@@ -64,6 +85,8 @@ type Server struct {
 	// Passed holds the stages that succeeded, in their order.
 	Passed  []failover.Stage `json:"passed_stages"`
 	Failure *Failure         `json:"failure,omitempty"`
+	// Login is what was sent to log in, whether or not it was accepted.
+	Login *Login `json:"login,omitempty"`
 
 	// RTT, Info and Transport are known once the server has greeted.
 	RTT       float64             `json:"rtt_ms,omitempty"`
@@ -76,8 +99,41 @@ type Server struct {
 	Findings Findings `json:"findings"`
 }
 
-// Connected reports whether the server accepted the login.
+// Connected reports whether the attempt on the server succeeded.
 func (s Server) Connected() bool { return s.Status == OK || s.Status == Warned }
+
+// Record is an entry in a registry.
+type Record struct {
+	Source string `json:"source"`
+	// Registry is "consul" or "etcd".
+	Registry string `json:"registry"`
+	// ID is a Consul service ID or an etcd key.
+	ID string `json:"id"`
+	// Node is the Consul node that has the service.
+	Node string `json:"node,omitempty"`
+}
+
+// Login is the part of some credentials that is no secret.
+type Login struct {
+	Method Method `json:"method"`
+	// User is the user's name, or the name in a JWT.
+	User string `json:"user,omitempty"`
+	// NKey is the user's public key.
+	NKey string `json:"nkey,omitempty"`
+	// Expires is the expiry of a JWT that has one.
+	Expires *time.Time `json:"expires,omitempty"`
+}
+
+// Method is a way to log in.
+type Method string
+
+// The methods.
+const (
+	ByPassword Method = "password"
+	ByToken    Method = "token"
+	ByNKey     Method = "nkey"
+	ByJWT      Method = "jwt"
+)
 
 // Failure is where an attempt stopped, and the error that a client would get.
 type Failure struct {

@@ -12,12 +12,15 @@ import (
 )
 
 // role is what the doctor connects as: a client, or a leaf node.
-type role struct{ leaf bool }
+type role struct {
+	leaf    bool
+	cluster string // the leaf node's own
+}
 
 // hello returns the doctor's CONNECT. Its name shows in the server's log.
 func (r role) hello() dial.Hello {
 	if r.leaf {
-		return leafHello{}
+		return leafHello{cluster: r.cluster}
 	}
 	return proto.Client{Name: "natscout doctor"}
 }
@@ -66,15 +69,18 @@ func (r role) gossipIgnored() Finding {
 }
 
 // leafHello is the CONNECT of a leaf node that has no interest in any subject.
-type leafHello struct{}
+// A hub finds a loop by the $LDS subscription that a leaf node sends, so a link
+// without one does not disturb a running leaf node of the same account.
+type leafHello struct{ cluster string }
 
 // Connect implements [dial.Hello]. Each login has a name of its own, because a
 // hub drops the link that it has from a server of the same name.
-func (leafHello) Connect(_ proto.Info, _ bool, creds proto.Credentials) ([]byte, error) {
+func (h leafHello) Connect(_ proto.Info, _ bool, creds proto.Credentials) ([]byte, error) {
 	arg, err := json.Marshal(struct {
 		proto.Credentials
 		Name    string `json:"name"`
-		Version string `json:"version"` // for the hub's min_version
-	}{creds, "natscout-doctor-" + rand.Text(), server.VERSION})
+		Version string `json:"version"`           // for the hub's min_version
+		Cluster string `json:"cluster,omitempty"` // a hub refuses the name of its own
+	}{creds, "natscout-doctor-" + rand.Text(), server.VERSION, h.cluster})
 	return fmt.Appendf(nil, "CONNECT %s\r\n", arg), err
 }

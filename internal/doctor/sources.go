@@ -11,15 +11,16 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/register"
 	"github.com/natscout/natscout/internal/text"
 )
 
-// askSources returns the merged list once every backend has answered, or
-// patience has run out. Unlike a client it waits for the slow ones.
-func askSources(ctx context.Context, backends []discovery.Backend, patience time.Duration) ([]catalog.Entry, []Source, error) {
+// askSources returns the lists once every backend has answered, or patience has
+// run out. Unlike a client it waits for the slow ones, and then stops watching.
+func askSources(ctx context.Context, cfg failover.Config, patience time.Duration) (*catalog.Catalog, []Source, error) {
 	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop() // only after the states are read: a cancelled Watch fails
-	c := catalog.New(watching, catalog.Options{Backends: backends, Emit: func(failover.Event) {}})
+	c := catalog.New(watching, catalog.Options{Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Emit: func(failover.Event) {}})
 
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -38,7 +39,32 @@ func askSources(ctx context.Context, backends []discovery.Backend, patience time
 		findings := diagnoseSource(b, patience)
 		sources = append(sources, Source{Name: text.Escape(b.Name), Status: findings.status(), Servers: b.Size, Findings: findings})
 	}
-	return c.View().Entries, sources, nil
+	return c, sources, nil
+}
+
+// readRecords returns the records in Consul and etcd by the keys of their
+// servers. If a registry fails this second read, its records go unnamed.
+func readRecords(ctx context.Context, backends []discovery.Backend, sources []Source) map[string][]Record {
+	byKey := map[string][]Record{}
+	for i, b := range backends {
+		if sources[i].Status == Failed {
+			continue
+		}
+		records, _ := register.Records(ctx, b)
+		for _, r := range records {
+			key := r.Server.Key()
+			byKey[key] = append(byKey[key], Record{Source: sources[i].Name, Registry: r.Registry, ID: text.Escape(r.ID), Node: text.Escape(r.Node)})
+		}
+	}
+	return byKey
+}
+
+// String names the record as its registry's tools do.
+func (r Record) String() string {
+	if r.Registry == register.Consul {
+		return `Consul service ID "` + r.ID + `" on node "` + r.Node + `"`
+	}
+	return `etcd key "` + r.ID + `"`
 }
 
 func silent(b failover.BackendState) bool { return b.Err == nil && b.Updated.IsZero() }

@@ -13,7 +13,6 @@ import (
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
-	"github.com/natscout/natscout/internal/gossip"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -21,16 +20,19 @@ import (
 type visit struct {
 	catalog.Entry
 	role           role
+	terms          terms
+	records        []Record
 	addr           address.Address
 	settings       discovery.Settings
 	unknownProfile bool
 
-	link      *dial.Link // closed; nil if the server did not greet
-	err       *failover.AttemptError
-	cutShort  bool     // err is only the end of the examination
-	mismatch  *Finding // the port is not what its URL and the settings say
-	announces []catalog.Entry
-	frontDoor bool // it announced servers that a client would ignore
+	link         *dial.Link // closed; nil if the server did not greet
+	login        *Login     // nil if none was sent
+	err          *failover.AttemptError
+	cutShort     bool     // err is only the end of the examination
+	loginUntried bool     // the server wants a login that only a relay's clients have
+	mismatch     *Finding // the port is not what its URL and the settings say
+	gossip       heard
 
 	offeredCertificate bool // known only if the server objected
 }
@@ -39,8 +41,12 @@ type visit struct {
 func (e *exam) try(ctx context.Context, v *visit) {
 	v.addr, _ = address.Parse(v.URL) // the catalog has checked it
 	v.err = e.connect(ctx, v)
-	if v.err == nil {
-		e.listen(v)
+	switch {
+	case v.err == nil:
+		e.readGossip(v)
+		return
+	case e.passLogin && v.loginRequired():
+		v.err, v.loginUntried = nil, true
 		return
 	}
 	v.offeredCertificate = certificateAlert(v.err) && v.hasCertificate(ctx)
@@ -53,7 +59,7 @@ func (e *exam) try(ctx context.Context, v *visit) {
 func (e *exam) connect(ctx context.Context, v *visit) *failover.AttemptError {
 	var err error
 	v.settings, err = engine.SettingsFor(&e.cfg, v.Server)
-	if errors.Is(err, failover.ErrUnknownProfile) {
+	if errors.Is(err, failover.ErrUnknownProfile) && !e.fromFile {
 		// Profiles live in the clients, so not knowing one is no fault of the server.
 		bare := v.Server
 		bare.Profile, v.unknownProfile = "", true
@@ -70,10 +76,10 @@ func (e *exam) connect(ctx context.Context, v *visit) *failover.AttemptError {
 	defer l.Close()
 	v.link = l
 	info, _ := l.Info()
-	if v.mismatch = v.role.wrongPort(info); v.mismatch != nil {
+	if v.mismatch = v.role.wrongPort(info, v.terms); v.mismatch != nil {
 		return &failover.AttemptError{Server: v.Server, Stage: failover.StageInfo, Err: errors.New("not a " + v.role.port() + ", so no login was sent")}
 	}
-	return l.Login(ctx, v.role.hello())
+	return l.Login(ctx, notedHello{v.role.hello(), v})
 }
 
 // hasCertificate reports whether v's settings hold a client certificate.
@@ -85,34 +91,13 @@ func (v *visit) hasCertificate(ctx context.Context) bool {
 	return cfg != nil && (len(cfg.Certificates) > 0 || cfg.GetClientCertificate != nil)
 }
 
-// listen takes the gossip of a server that has accepted the login.
-func (e *exam) listen(v *visit) {
-	info, authenticated := v.link.Info()
-	if !authenticated {
-		return
-	}
-	urls := v.link.Gossip(info)
-	if e.cfg.Gossip.Rewrite == nil && v.link.BehindFrontDoor() {
-		v.frontDoor = len(urls) > 0
-		return
-	}
-	announcer := v.Server
-	announcer.Settings.TLSName = v.settings.TLSName // which may come from its profile
-	servers, _ := gossip.Servers(e.cfg.Gossip, announcer, urls)
-	for _, s := range servers {
-		if entry, err := catalog.NewEntry(s, s.Source); err == nil {
-			entry.Gossiped = true
-			v.announces = append(v.announces, entry)
-		}
-	}
-}
-
 // describe turns the facts into the report's entry.
-func (v *visit) describe(g hearsay) Server {
+func (v *visit) describe(g announcements) Server {
 	s := Server{
-		URL: v.String(), Source: text.Escape(v.Source), Announced: g.announced[v.Key],
+		URL: v.String(), Source: text.Escape(v.Source), Records: v.records,
+		Announced: g.has(v.Key), AnnouncedBy: g.by[v.Key], AdvertisedBy: g.owner[v.Key],
 		Name: text.Excerpt(v.Name), Profile: text.Excerpt(v.Profile), Draining: v.Draining,
-		Passed: v.passed(), Findings: v.diagnose(g),
+		Passed: v.passed(), Login: v.login, Findings: v.diagnose(g),
 	}
 	s.Status = s.Findings.status()
 	switch {
@@ -164,7 +149,7 @@ func (v *visit) passed() []failover.Stage {
 	add(failover.StageUpgrade, v.addr.WebSocket())
 	add(failover.StageInfo, true)
 	add(failover.StageTLS, usedTLS && !v.tlsFirst())
-	add(failover.StageLogin, true)
+	add(failover.StageLogin, !v.loginUntried)
 	if v.err == nil {
 		return stages
 	}
