@@ -126,20 +126,18 @@ func (e *Engine) catalogEvent(event failover.Event) {
 	e.events.emit(event)
 }
 
-// announcement is one authenticated connect_urls.
+// announcement is gossip that waits to be applied.
 type announcement struct {
-	from  discovery.Server
-	urls  []string
+	gossip.Announcement
 	quiet bool // from the first login, so no news
 }
 
 // takeGossip takes the gossip from an authenticated INFO.
 func (e *Engine) takeGossip(l *dial.Link, info proto.Info, quiet bool) {
-	a := announcement{from: l.Server, urls: l.Gossip(info), quiet: quiet}
-	a.from.Settings.TLSName = l.Settings.TLSName // which may come from its profile
-	switch policy := e.cfg().Gossip; {
-	case len(a.urls) == 0 || policy.Mode == infogossip.Off:
-	case policy.Rewrite == nil && l.BehindFrontDoor():
+	policy := e.cfg().Gossip
+	a := announcement{gossip.Read(policy, l, info), quiet}
+	switch {
+	case len(a.URLs) == 0:
 	case policy.Filter == nil && policy.Rewrite == nil:
 		e.applyGossip(a)
 	default:
@@ -148,7 +146,7 @@ func (e *Engine) takeGossip(l *dial.Link, info proto.Info, quiet bool) {
 }
 
 func (e *Engine) applyGossip(a announcement) {
-	news := e.catalog().SetGossip(gossip.Servers(e.cfg().Gossip, a.from, a.urls))
+	news := e.catalog().SetGossip(gossip.Servers(e.cfg().Gossip, a.From, a.URLs))
 	if news && !a.quiet && e.opts.Discovered != nil {
 		e.discovered.put(struct{}{})
 	}
