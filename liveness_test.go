@@ -14,6 +14,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/etcd"
 	"github.com/natscout/natscout/discovery/static"
+	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/etcdbed"
 	"github.com/natscout/natscout/natsconn"
@@ -70,6 +71,23 @@ func TestFrozenServerIsLeftOnDefaultsUnderABusyPublisher(t *testing.T) {
 
 	testbed.Eventually(t, currentIs(c, second.URL()))
 	assert.ErrorIs(t, c.Snapshot().Candidates[1].LastErr, nats.ErrStaleConnection)
+	assert.ErrorContains(t, c.Snapshot().Candidates[1].LastErr, "while another server answers")
+}
+
+func TestFrozenServerBehindABalancerIsLeftEarly(t *testing.T) {
+	t.Parallel()
+	first, second := testbed.StartProxy(t, testbed.StartServer(t).HostPort()), testbed.StartServer(t)
+	lost := make(chan error, 1)
+	cfg := natsconn.Config{OnEvent: func(e failover.Event) {
+		if e, ok := e.(failover.Disconnected); ok && len(lost) == 0 {
+			lost <- e.Err
+		}
+	}}
+	c := connectInOrder(t, cfg, static.New(testbed.StartBalancer(t, first.URL(), second.URL()).URL()))
+	first.Freeze()
+	require.NoError(t, c.Publish("a", nil))
+	assert.ErrorContains(t, testbed.Receive(t, lost), "while another server answers")
+	testbed.Eventually(t, func() bool { return c.ConnectedServerId() == second.ID() })
 }
 
 func TestServerDroppedByTheRegistryIsLeftOnlyIfItIsSilent(t *testing.T) {

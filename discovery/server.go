@@ -44,13 +44,16 @@ type Server struct {
 	Source string `json:"source,omitempty"`
 	// LastAddrs are dialled if the host name cannot be looked up. A backend
 	// that knows a server's addresses sets them, to ride out a DNS outage.
+	// If the host is an address, they are the server's others, and follow it.
 	LastAddrs []netip.Addr `json:"-"`
 	// Settings override the profile or the defaults. Only code can set them.
 	Settings Settings `json:"-"`
 }
 
 // Key is the server's identity: its lower-cased host, explicit port, whether
-// it is TCP or WebSocket, and its path. TLS and credentials are no part of it.
+// it is TCP or WebSocket, and its path. TLS, credentials and the query are no part
+// of it. Listed servers with one Key are still told apart if a proxy can route them
+// apart: by their query, TLSName, Proxy, or WebSocket path or headers.
 func (s Server) Key() string { return address.Key(s.URL) }
 
 // Clone returns a copy of s that shares only callbacks, the resolver and TLS

@@ -13,13 +13,14 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/selector"
 )
 
 // Config says where servers come from and how to reach them. The zero value
 // of every field is its default. It needs at least one of Backends, Selector
-// and Refresher. A relay refuses GiveUpAfter, and a leaf node also Seamless and
-// Rebalance.
+// and Refresher. A relay refuses GiveUpAfter, and a leaf node also Seamless,
+// Rebalance and Health.
 type Config struct {
 	// Backends list the servers. Where two list the same server, the earlier
 	// one's record wins.
@@ -64,11 +65,19 @@ type Config struct {
 	// default is never to give up.
 	GiveUpAfter time.Duration
 	// DeadAfter is how long a server may stay silent before its link counts as
-	// dead. It is pinged halfway through. The default is 10s.
+	// dead. It is pinged halfway through. The default is 10s, but under 2s if the
+	// client has written to a server that answers nothing, and another server does.
 	DeadAfter time.Duration
 
+	// Health holds checks that are asked of the server in use, and of a server
+	// before a move to it. One that fails is left for one that passes. Each needs
+	// a name of its own.
+	Health []health.Check
+	// HealthEvery is how often the server in use is checked. The default is 2s.
+	HealthEvery time.Duration
+
 	// NoAutoMove keeps the connection on a server that is in lame duck mode or
-	// marked as draining, and on a JWT that has been renewed, until that server
+	// marked as draining or fails a check, and on a JWT that has been renewed, until that server
 	// hangs up.
 	NoAutoMove bool
 	// MoveWindow is the time over which a fleet's automatic moves, and their

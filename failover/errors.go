@@ -39,6 +39,7 @@ const (
 	StageUpgrade  Stage = "upgrade" // from HTTP to WebSocket
 	StageInfo     Stage = "info"
 	StageLogin    Stage = "login"
+	StageHealth   Stage = "health" // the checks of Config.Health, before a move
 )
 
 // AttemptError says how far an attempt on one server got, and why it stopped.

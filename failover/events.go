@@ -83,6 +83,19 @@ type Stayed struct {
 	Client string
 }
 
+// HealthChanged reports that the server in use has begun to fail a check of
+// Config.Health, that the check cannot tell, or that it passes again.
+type HealthChanged struct {
+	Server discovery.Server
+	// Check is the check's name.
+	Check string
+	// Err is nil if the server passes. It wraps health.ErrCannotTell if it says nothing
+	// against the server.
+	Err error
+	// Client names the local side of a relay that the event is about.
+	Client string
+}
+
 // ListChanged reports a source's first list, or one that differs from its
 // last. The source is a backend, the refresher or gossip.
 type ListChanged struct {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -96,6 +97,17 @@ func (e Stayed) describe() record {
 	return warn("stayed", server(e.Server), slog.String("reason", string(e.Reason))).withError(e.Err).withClient(e.Client)
 }
 
+func (e HealthChanged) describe() record {
+	r := warn("health check fails", server(e.Server), slog.String("check", text.Escape(e.Check)))
+	switch {
+	case e.Err == nil:
+		r.level, r.message = slog.LevelInfo, "health check passes"
+	case errors.Is(e.Err, health.ErrCannotTell):
+		r.message = "health check cannot tell"
+	}
+	return r.withError(e.Err).withClient(e.Client)
+}
+
 func (e ListChanged) describe() record {
 	return info("list changed", source(e.Source), slog.Int("size", e.Size),
 		slog.Int("added", len(e.Added)), slog.Int("changed", len(e.Changed)), slog.Int("removed", len(e.Removed)))
@@ -140,3 +152,4 @@ func (e Escalated) String() string        { return e.describe().String() }
 func (e Dropped) String() string          { return e.describe().String() }
 func (e Moved) String() string            { return e.describe().String() }
 func (e Stayed) String() string           { return e.describe().String() }
+func (e HealthChanged) String() string    { return e.describe().String() }

@@ -2,9 +2,11 @@ package failover
 
 import (
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -21,6 +23,34 @@ type Snapshot struct {
 	Candidates []selector.Candidate `json:"candidates"`
 	// Backends has one entry for each of Config.Backends.
 	Backends []BackendState `json:"backends"`
+	// Health has what each check of Config.Health last said of Current, by name.
+	Health []HealthState `json:"health,omitempty"`
+}
+
+// HealthState is the latest result of one health check.
+type HealthState struct {
+	Check string
+	// Err is as in [HealthChanged].
+	Err error
+	// Since is when the check began to pass, to fail, or to be unable to tell.
+	Since time.Time
+}
+
+// Failing reports whether the check holds the server to be unfit.
+func (h HealthState) Failing() bool { return h.Err != nil && !errors.Is(h.Err, health.ErrCannotTell) }
+
+// MarshalJSON writes "check", "failing", "since" and, if there is one, "error" as text.
+func (h HealthState) MarshalJSON() ([]byte, error) {
+	out := struct {
+		Check   string    `json:"check"`
+		Failing bool      `json:"failing"`
+		Since   time.Time `json:"since"`
+		Err     string    `json:"error,omitempty"`
+	}{Check: h.Check, Failing: h.Failing(), Since: h.Since}
+	if h.Err != nil {
+		out.Err = h.Err.Error()
+	}
+	return json.Marshal(out)
 }
 
 // BackendState is the state of one backend.

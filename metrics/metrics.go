@@ -29,10 +29,13 @@ const (
 var (
 	stages = []failover.Stage{
 		failover.StageSettings, failover.StageDNS, failover.StageTCP, failover.StageProxy,
-		failover.StageTLS, failover.StageUpgrade, failover.StageInfo, failover.StageLogin,
+		failover.StageTLS, failover.StageUpgrade, failover.StageInfo, failover.StageLogin, failover.StageHealth,
 	}
 	steps       = []failover.Step{failover.StepBackends, failover.StepRefresher, failover.StepBackoff, failover.StepGiveUp}
-	moveReasons = []selector.Reason{selector.ReasonLameDuck, selector.ReasonDraining, selector.ReasonRequested, selector.ReasonRebalance, selector.ReasonRenewal}
+	moveReasons = []selector.Reason{
+		selector.ReasonLameDuck, selector.ReasonDraining, selector.ReasonRequested,
+		selector.ReasonRebalance, selector.ReasonRenewal, selector.ReasonUnhealthy,
+	}
 )
 
 // Collector is a [prometheus.Collector] for any number of connections, whose

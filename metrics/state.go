@@ -9,20 +9,21 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/text"
 )
 
-// maxBackends is how many backends a collector ever tells apart.
+// maxBackends is how many backends and health checks a collector ever tells apart.
 const maxBackends = 32
 
 // state collects the gauges, from the snapshots of the tracked connections.
 type state struct {
-	tracked, connected, candidates  *prometheus.Desc
-	stale, staleFor, size, warnings *prometheus.Desc
+	tracked, connected, candidates, unhealthy *prometheus.Desc
+	stale, staleFor, size, warnings           *prometheus.Desc
 
 	mu      sync.Mutex
 	sources []*source
-	names   map[string]bool // the values given to the label backend so far
+	names   map[string]bool // the values given to the labels backend and check so far
 }
 
 // source gives a snapshot function an identity.
@@ -39,6 +40,7 @@ func newState(constLabels prometheus.Labels) *state {
 		tracked:    desc("natscout_tracked", "Connections that are tracked."),
 		connected:  desc("natscout_connected", "Tracked connections that are up."),
 		candidates: desc("natscout_candidates", "Distinct servers that the tracked connections know."),
+		unhealthy:  desc("natscout_unhealthy", "Tracked connections whose server fails the health check.", "check"),
 		stale:      desc("natscout_backend_stale", "1 if the backend has failed since its last list, else 0.", "backend"),
 		staleFor:   desc("natscout_backend_stale_seconds", "How long the backend has been stale, or 0.", "backend"),
 		size:       desc("natscout_backend_servers", "Servers in the backend's last list.", "backend"),
@@ -60,7 +62,7 @@ func (s *state) track(snapshot func() failover.Snapshot) (untrack func()) {
 }
 
 func (s *state) Describe(ch chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{s.tracked, s.connected, s.candidates, s.stale, s.staleFor, s.size, s.warnings} {
+	for _, desc := range []*prometheus.Desc{s.tracked, s.connected, s.candidates, s.unhealthy, s.stale, s.staleFor, s.size, s.warnings} {
 		ch <- desc
 	}
 }
@@ -71,13 +73,21 @@ func (s *state) Collect(ch chan<- prometheus.Metric) {
 	s.mu.Unlock()
 
 	connected, servers, backends := 0, map[string]bool{}, map[string]backend{}
+	unhealthy := map[string]float64{}
 	for _, src := range sources {
 		snapshot := src.snapshot()
 		if snapshot.Connected {
 			connected++
 		}
 		for _, candidate := range snapshot.Candidates {
-			servers[candidate.Key()] = true
+			servers[candidate.Key()+address.Query(candidate.URL)] = true
+		}
+		for _, state := range snapshot.Health {
+			failing := 0.0
+			if state.Failing() {
+				failing = 1
+			}
+			unhealthy[s.admit(text.Excerpt(state.Check))] += failing
 		}
 		s.merge(backends, snapshot.Backends)
 	}
@@ -92,6 +102,9 @@ func (s *state) Collect(ch chan<- prometheus.Metric) {
 	gauge(s.tracked, float64(len(sources)))
 	gauge(s.connected, float64(connected))
 	gauge(s.candidates, float64(len(servers)))
+	for check, count := range unhealthy {
+		gauge(s.unhealthy, count, check)
+	}
 	for name, b := range backends {
 		gauge(s.stale, b.stale, name)
 		gauge(s.staleFor, b.staleFor, name)

@@ -60,10 +60,12 @@ func newBridge(user nats.Options) *bridge {
 // client describes nats.go to the engine.
 func (b *bridge) client(cfg Config) engine.Client {
 	o := b.user
+	noReconnect := !o.AllowReconnect || o.MaxReconnect == 0
 	return engine.Client{
-		Connect: proto.Client{Name: o.Name, Verbose: o.Verbose, Pedantic: o.Pedantic, NoEcho: o.NoEcho},
+		Connect:     proto.Client{Name: o.Name, Verbose: o.Verbose, Pedantic: o.Pedantic, NoEcho: o.NoEcho},
+		NoReconnect: noReconnect,
 		// A program that forbids reconnects does not expect its handlers to hear of one.
-		NoMove:  (!o.AllowReconnect || o.MaxReconnect == 0) && !cfg.Seamless,
+		NoMove:  noReconnect && !cfg.Seamless,
 		OnMoved: b.moved,
 		Stream:  b.streamOptions,
 	}

@@ -57,18 +57,19 @@ const reconnectWait = 2 * time.Second
 func (c *Conn) Move(ctx context.Context) error {
 	// IsClosed needs the lock that a blocked publisher holds, so it is asked only
 	// when there is no stream to be blocked on.
-	stream, from := c.session.Stream(), c.session.Server()
+	stream := c.session.Stream()
 	switch {
 	case stream == nil && c.IsClosed():
 		return nats.ErrConnectionClosed
 	case stream == nil:
 		return nats.ErrDisconnected
 	}
+	from := stream.Link()
 	err := c.session.Move(ctx)
 	switch {
 	case err == nil:
 		stream.Sync(ctx) // nats.go learns of the new server from its INFO.
-	case stream.Err() != nil && c.awaitReconnect(ctx) && c.session.Server().Key() != from.Key():
+	case stream.Err() != nil && c.awaitReconnect(ctx) && c.session.HasLeft(from):
 		err = nil // The server was lost in mid-move, and has been left that way.
 	}
 	if stream.Err() != nil && c.IsClosed() {

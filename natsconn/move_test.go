@@ -87,7 +87,7 @@ func TestMoveRefusals(t *testing.T) {
 	c := connect(t, inOrder(at(a.URL()), at(testbed.StartProxy(t, a.URL()).URL())))
 	err := c.Move(t.Context())
 	require.ErrorAs(t, err, new(*failover.ConnectError))
-	require.ErrorContains(t, err, "by another address")
+	require.ErrorContains(t, err, "it is the server in use")
 	subscribe(t, c)()
 	assert.Zero(t, c.Stats().Reconnects)
 	c.Close()

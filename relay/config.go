@@ -18,7 +18,7 @@ import (
 // Config describes a relay. The zero value of every field is its default.
 type Config struct {
 	// Upstream says where the servers come from and how to reach them.
-	// GiveUpAfter is refused, and for leaf nodes so are Seamless and Rebalance.
+	// GiveUpAfter is refused, and for leaf nodes so are Seamless, Rebalance and Health.
 	// A client is never told of a move, so Seamless changes nothing for it.
 	Upstream failover.Config
 	// Listen is the local address. The default is a free port on 127.0.0.1,
@@ -80,6 +80,8 @@ func (c Config) prepared() (Config, error) {
 		return c, errors.New("Upstream.GiveUpAfter does not apply to a relay or a leaf node: the local side decides when to give up")
 	case c.Leaf && (c.Upstream.Seamless || c.Upstream.Rebalance != 0):
 		return c, errors.New("Upstream.Seamless and Rebalance do not apply to a leaf node, which moves by reconnecting")
+	case c.Leaf && len(c.Upstream.Health) > 0:
+		return c, errors.New("Upstream.Health does not apply to a leaf node, whose link carries no requests of natscout's")
 	case c.TLS == nil && c.TLSFirst:
 		return c, errors.New("Config.TLSFirst needs Config.TLS")
 	case c.TLS != nil && len(c.TLS.Certificates) == 0 && c.TLS.GetCertificate == nil && c.TLS.GetConfigForClient == nil:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/discoverytest"
+	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/jsbed"
@@ -125,6 +126,7 @@ func TestJetStreamClientGoesOnThroughARollingRestart(t *testing.T) {
 	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
 	feed := jsbed.StartFeed(t, cluster.ConnectHidden(), 4*jsbed.DefaultInterval)
 	nc := stock(t, listen(t, relay.Config{Upstream: failover.Config{Backends: []discovery.Backend{cluster.Backend()}}}).URL())
+	defer nc.Close() // The clean-up of the nodes that the roll starts comes before the client's.
 	app := feed.StartApp(t, nc, jsbed.AppConfig{Name: "relayed"})
 	verify := exchange(t, nc, cluster.ConnectHidden())
 	cluster.Roll()
@@ -158,4 +160,15 @@ func TestClientThatSignedANonceIsReportedWhereItLands(t *testing.T) {
 		assert.Equal(t, fmt.Sprint(from, " to ", urls[nc.ConnectedServerId()]), fmt.Sprint(moved.From.URL, " to ", moved.To.URL))
 		assert.False(t, moved.Seamless)
 	}
+}
+
+func TestClientMovesBehindABalancer(t *testing.T) {
+	nodes := testbed.StartCluster(t, 3, testbed.NoAdvertise()).Servers()
+	balancer := testbed.StartBalancer(t, nodes[0].URL(), nodes[0].URL(), nodes[1].URL())
+	upstream := failover.Config{Backends: []discovery.Backend{static.New(balancer.URL())}, MoveWindow: 20 * time.Millisecond}
+	nc := stock(t, listen(t, relay.Config{Upstream: upstream}).URL())
+	verify := exchange(t, nc, connect(t, nodes[2].URL()))
+	nodes[0].LameDuck()
+	servedBy(t, nc, nodes[1])
+	verify()
 }

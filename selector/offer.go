@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/address"
 )
 
 // offer is a subset of an Attempt's candidates. A Candidate is large, so
@@ -14,13 +15,13 @@ type offer struct {
 	all   []Candidate
 	among []int // indexes into all, in order; nil means all of them
 	seed  uint64
-	stay  string // the key of the current server, if staying is a choice
+	stay  string // the URL of the current server, if staying is a choice
 }
 
 func offerOf(a Attempt) offer {
 	o := offer{all: a.Candidates, seed: a.Seed}
 	if a.Reason == ReasonRebalance {
-		o.stay = a.Current.Key()
+		o.stay = a.Current.URL
 	}
 	return o
 }
@@ -43,13 +44,18 @@ func (o offer) where(test func(*Candidate) bool) offer {
 }
 
 // current returns the candidate that means staying, or nil.
-func (o offer) current() *Candidate {
-	for i := 0; o.stay != "" && i < o.len(); i++ {
-		if c := o.at(i); c.Key() == o.stay {
-			return c
+func (o offer) current() (current *Candidate) {
+	if o.stay == "" {
+		return nil
+	}
+	key := address.Key(o.stay)
+	for i := range o.len() {
+		// Servers behind one proxy can differ only in their query.
+		if c := o.at(i); c.Key() == key && (current == nil || c.URL == o.stay) {
+			current = c
 		}
 	}
-	return nil
+	return current
 }
 
 func (o offer) len() int {

@@ -43,11 +43,20 @@ func (r rendezvous) pick(o offer) *Candidate {
 		if u > lowest*c.weight() {
 			continue // -ln(1-u) is at least u, so most servers need no logarithm
 		}
-		if cost := cost(u, c); cost < lowest || cost == lowest && key < chosen.Key() {
+		if cost := cost(u, c); cost < lowest || cost == lowest && r.winsTie(c, chosen) {
 			chosen, lowest = c, cost
 		}
 	}
 	return chosen
+}
+
+// winsTie decides between servers of equal cost. Those that differ only in their query
+// always have that, and divide their address's keys between them.
+func (r rendezvous) winsTie(c, other *Candidate) bool {
+	if c.Key() != other.Key() {
+		return c.Key() < other.Key()
+	}
+	return r.draw(address.Query(c.URL)) < r.draw(address.Query(other.URL))
 }
 
 // draw returns a number from 0 up to 1 that is fixed for the seed and the key.

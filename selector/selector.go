@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/address"
 )
 
 // Selector picks the server for one attempt. Users implement it.
@@ -63,6 +64,8 @@ const (
 	// ReasonRenewal means that the JWT in use is about to expire, and there is a
 	// later one. The current server is a candidate like any other.
 	ReasonRenewal Reason = "renewal"
+	// ReasonUnhealthy means that the current server fails a check of Config.Health.
+	ReasonUnhealthy Reason = "unhealthy"
 	// ReasonRebalance asks whether to move. The current server is a candidate, and
 	// picking it means staying.
 	ReasonRebalance Reason = "rebalance"
@@ -96,12 +99,14 @@ type Attempt struct {
 // Tried reports whether this round has tried s, or is trying it now. A server
 // that the connection is leaving counts as tried.
 func (a Attempt) Tried(s discovery.Server) bool {
-	key := s.Key()
-	if leaving := a.Reason == ReasonLameDuck || a.Reason == ReasonDraining || a.Reason == ReasonRequested; leaving && key == a.Current.Key() {
-		return true
+	key, query := s.Key(), address.Query(s.URL)
+	same := func(other discovery.Server) bool {
+		otherQuery := address.Query(other.URL)
+		return other.Key() == key && (query == otherQuery || query == "" || otherQuery == "")
 	}
-	return slices.ContainsFunc(a.Pending, func(p discovery.Server) bool { return p.Key() == key }) ||
-		slices.ContainsFunc(a.Failed, func(f discovery.Failure) bool { return f.Server.Key() == key })
+	leaving := slices.Contains([]Reason{ReasonLameDuck, ReasonDraining, ReasonRequested, ReasonUnhealthy}, a.Reason)
+	return leaving && same(a.Current) || slices.ContainsFunc(a.Pending, same) ||
+		slices.ContainsFunc(a.Failed, func(f discovery.Failure) bool { return same(f.Server) })
 }
 
 // Candidate is a server with what this connection knows of its health.

@@ -23,6 +23,12 @@ func Key(raw string) string {
 	return text.Escape(Redact(raw))
 }
 
+// Query returns the query of a URL, as it is written.
+func Query(raw string) string {
+	_, query, _ := strings.Cut(raw, "?")
+	return query
+}
+
 var lowerHostBytes = func() (is [256]bool) {
 	for b := range rune(len(is)) {
 		is[b] = lowerHostChar(b)

@@ -194,16 +194,21 @@ func (c *Catalog) replace(src *source, list List, warnings []error) {
 }
 
 func diff(old, next List) failover.ListChanged {
+	find := func(l List, e Entry) (Entry, bool) {
+		found, ok := l.Find(l.KeyOf(e.Server))
+		// The only server at an address is the same one with another token or header.
+		return found, ok && (!old.hasRoutes && !next.hasRoutes || !routedApart(found.Server, e.Server))
+	}
 	change := failover.ListChanged{Size: len(next.Entries)}
 	for _, e := range next.Entries {
-		if was, ok := old.Find(e.Key); !ok {
+		if was, ok := find(old, e); !ok {
 			change.Added = append(change.Added, e.Clone())
 		} else if !was.Same(e) {
 			change.Changed = append(change.Changed, e.Clone())
 		}
 	}
 	for _, e := range old.Entries {
-		if _, ok := next.index[e.Key]; !ok {
+		if _, ok := find(next, e); !ok {
 			change.Removed = append(change.Removed, e.Clone())
 		}
 	}

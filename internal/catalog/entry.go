@@ -117,8 +117,9 @@ func sameLogin(a, b *discovery.Login) bool {
 
 // List is a list of entries with distinct keys. It never changes once built.
 type List struct {
-	Entries []Entry
-	index   map[string]int
+	Entries   []Entry
+	index     map[string]int
+	hasRoutes bool // some entries share an address, and have a [RouteKey]
 }
 
 // newList validates what a source sent, and says what it had to skip.
@@ -143,6 +144,10 @@ func makeList(size int) List {
 
 // add appends e, or merges it into the earlier entry with its key.
 func (l *List) add(e Entry) {
+	e.Key = e.Server.Key()
+	if first, ok := l.Find(e.Key); ok && !e.Gossiped && routedApart(first.Server, e.Server) {
+		e.Key, l.hasRoutes = RouteKey(e.Server), true
+	}
 	if i, ok := l.index[e.Key]; ok {
 		l.Entries[i].Absorb(e)
 		l.Entries[i].Rank = min(l.Entries[i].Rank, e.Rank)

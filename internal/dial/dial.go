@@ -47,6 +47,13 @@ type Network struct {
 // it. A host name is resolved anew, and its addresses race, unless there
 // is a proxy to leave that to.
 func (d *Dialer) Dial(ctx context.Context, t Target) (*Link, *failover.AttemptError) {
+	return d.Connect(ctx, t, 1, func(*Link) *failover.AttemptError { return nil })
+}
+
+// Connect is [Dialer.Dial] that gives accept one greeted link after another, until it
+// takes one. accept closes those that it does not take. Each address has one turn, or
+// as many as it takes to make dials in all, since a load balancer has several servers.
+func (d *Dialer) Connect(ctx context.Context, t Target, dials int, accept func(*Link) *failover.AttemptError) (*Link, *failover.AttemptError) {
 	r := &route{Target: t, dialer: d}
 	var err error
 	if r.addr, err = address.Parse(t.Server.URL); err != nil {
@@ -65,15 +72,34 @@ func (d *Dialer) Dial(ctx context.Context, t Target) (*Link, *failover.AttemptEr
 	if err != nil {
 		return nil, r.fail(failover.StageDNS, err)
 	}
-	if len(endpoints) == 1 {
-		return r.open(ctx, endpoints[0])
+	for i := 0; len(endpoints) < dials; i++ {
+		endpoints = append(endpoints, endpoints[i])
 	}
-	return r.race(ctx, endpoints)
+
+	c := race{route: r, endpoints: endpoints}
+	for c.failure == nil || len(c.endpoints) > 0 && ctx.Err() == nil {
+		l := c.nextToGreet(ctx)
+		if l == nil {
+			break
+		}
+		err := accept(l)
+		if err == nil {
+			return l, nil
+		}
+		c.failure = err
+	}
+	return nil, c.failure
 }
 
 func (r *route) resolve(ctx context.Context) ([]string, error) {
 	if r.proxy != nil || r.dialer.NoLookup && r.Settings.Resolver == nil || r.addr.IsIP() {
-		return []string{r.addr.HostPort()}, nil
+		endpoints := []string{r.addr.HostPort()}
+		for _, other := range r.Server.LastAddrs {
+			if r.addr.IsIP() && other.String() != r.addr.Host && len(endpoints) < maxAddresses {
+				endpoints = append(endpoints, net.JoinHostPort(other.String(), r.addr.Port))
+			}
+		}
+		return endpoints, nil
 	}
 	ctx, cancel := r.dialer.stageContext(ctx)
 	defer cancel()
@@ -94,57 +120,6 @@ func (r *route) resolve(ctx context.Context) ([]string, error) {
 		hosts[i] = net.JoinHostPort(host, r.addr.Port)
 	}
 	return hosts, nil
-}
-
-// race returns the first endpoint to greet. A TCP connection is not enough: the
-// kernel of a frozen server still accepts those.
-func (r *route) race(ctx context.Context, endpoints []string) (*Link, *failover.AttemptError) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(ErrLostRace)
-	type result struct {
-		link *Link
-		err  *failover.AttemptError
-	}
-	results, over := make(chan result), make(chan struct{})
-	defer close(over)
-	stagger := time.NewTimer(r.dialer.Stagger)
-	defer stagger.Stop()
-
-	var failure *failover.AttemptError
-	for running := 0; ; {
-		if len(endpoints) > 0 && running < addressRace && ctx.Err() == nil {
-			go func(endpoint string) {
-				l, err := r.open(ctx, endpoint)
-				select {
-				case results <- result{l, err}:
-				case <-over:
-					if l != nil {
-						_ = l.Close()
-					}
-				}
-			}(endpoints[0])
-			endpoints, running = endpoints[1:], running+1
-			stagger.Reset(r.dialer.Stagger)
-		}
-		if running == 0 {
-			if failure == nil {
-				failure = r.fail(failover.StageTCP, context.Cause(ctx))
-			}
-			return nil, failure
-		}
-		select {
-		case <-stagger.C:
-		case res := <-results:
-			if res.err == nil {
-				return res.link, nil
-			}
-			running--
-			// An address that answered at all has the more telling error.
-			if failure == nil || failure.Stage == failover.StageTCP {
-				failure = res.err
-			}
-		}
-	}
 }
 
 // open dials one endpoint and reads its greeting.

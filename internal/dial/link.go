@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -91,6 +92,9 @@ func (l *Link) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// Unread makes p the next bytes that Read returns.
+func (l *Link) Unread(p []byte) { l.unread = slices.Concat(p, l.unread) }
+
 // Write sends p to the server.
 func (l *Link) Write(p []byte) (int, error) { return l.conn.Write(p) }
 
@@ -114,15 +118,15 @@ func (l *Link) RemoteAddr() net.Addr { return l.conn.RemoteAddr() }
 // case the server echoes them.
 func (l *Link) ParseError(arg []byte) proto.ServerError { return proto.ParseError(arg, l.secrets...) }
 
-// GreetsAgain reports whether the link's server greets a second connection.
-func (l *Link) GreetsAgain(ctx context.Context) bool {
+// GreetsAgain opens a second connection to the link's endpoint, and returns the ID of
+// the server that greets it. Behind a load balancer, that may be another.
+func (l *Link) GreetsAgain(ctx context.Context) (id string, greeted bool) {
 	second, err := l.open(ctx, l.endpoint)
 	if err != nil {
-		return false
+		return "", false
 	}
 	_ = second.Close()
-	info, _ := l.Info()
-	return second.info.ID == info.ID // Behind a load balancer, another may answer.
+	return second.info.ID, true
 }
 
 // RTT estimates the round trip by the login's or, before that, by the first

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/switchover"
@@ -24,17 +26,18 @@ type activeLink struct {
 	client  Client
 	stream  *switchover.Conn
 	link    *dial.Link
-	key     string
 	since   time.Time
 
 	ctx         context.Context
 	cancel      context.CancelCauseFunc
 	ending      sync.Once
 	rebalancing sync.Once
+	checking    sync.Once
 	mover       *mailbox[struct{}]
 	reading     sync.Mutex // keeps INFOs in their order
 
 	lameDuck atomic.Bool
+	draining atomic.Bool // as the lists last said
 	sentAway atomic.Bool // the end of its stream is a planned move
 }
 
@@ -42,7 +45,7 @@ type activeLink struct {
 // move that has led to it, or nil.
 func (s *Session) activate(stream *switchover.Conn, l *dial.Link, q *search, moved *failover.Moved) {
 	e := s.engine
-	a := &activeLink{session: s, client: q.client, stream: stream, link: l, key: l.Server.Key(), since: time.Now()}
+	a := &activeLink{session: s, client: q.client, stream: stream, link: l, since: time.Now()}
 	a.ctx, a.cancel = context.WithCancelCause(context.Background())
 	a.mover = newMailbox(func(struct{}) { a.moveWhileDue() })
 	e.mu.Lock()
@@ -52,6 +55,7 @@ func (s *Session) activate(stream *switchover.Conn, l *dial.Link, q *search, mov
 	s.mu.Lock()
 	first := s.server.URL == ""
 	s.active, s.stream, s.server, s.flaps = a, stream, a.link.Server, 0
+	maps.DeleteFunc(s.health, func(_ string, state healthState) bool { return state.Err == nil || state.Failing() })
 	e.events.emit(failover.Connected{
 		Client: q.client.name(), Server: a.link.Server.Clone(), Reason: cmp.Or(q.after, q.reason), Transport: l.Transport(),
 		Attempts: q.attempts, Duration: q.found.Sub(q.since),
@@ -73,6 +77,9 @@ func (s *Session) activate(stream *switchover.Conn, l *dial.Link, q *search, mov
 	}
 }
 
+// key returns the server's key, which can change with the lists.
+func (a *activeLink) key() string { return a.session.engine.keyOf(a.link.Server) }
+
 // follow acts on the server's INFO and on the engine's setup, when either is new
 // to the link.
 func (a *activeLink) follow(quiet bool) {
@@ -82,6 +89,9 @@ func (a *activeLink) follow(quiet bool) {
 	}
 	if a.session.engine.cfg().Rebalance > 0 && !a.client.NoMove && !a.client.mustReconnect() {
 		a.rebalancing.Do(func() { go a.rebalance() })
+	}
+	if len(a.session.engine.cfg().Health) > 0 {
+		a.checking.Do(func() { go a.watchHealth() })
 	}
 }
 
@@ -98,7 +108,7 @@ func (a *activeLink) readInfo(quiet bool) {
 	e.takeGossip(a.link, info, quiet)
 	if info.LameDuckMode && !a.lameDuck.Load() {
 		a.lameDuck.Store(true)
-		e.stats.failed(a.key, errLameDuck)
+		e.stats.failed(a.key(), errLameDuck)
 		a.checkMove()
 	}
 }
@@ -125,7 +135,7 @@ func (a *activeLink) end() {
 			// hub's is about that hub, such as the version that it demands.
 			said, ok := errors.AsType[proto.ServerError](cause)
 			blame := !ok || said.Unwrap() != nil || e.opts.Leaf
-			flaps = e.stats.lost(a.key, cause, blame, time.Since(a.since))
+			flaps = e.stats.lost(a.key(), cause, blame, time.Since(a.since))
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -136,12 +146,22 @@ func (a *activeLink) end() {
 	})
 }
 
+// onDraining runs under the catalog's lock, so it leaves it to the move to look at the lists.
+func (a *activeLink) onDraining() {
+	a.draining.Store(true)
+	a.checkMove()
+}
+
 // reasonToMove returns the reason to leave the server, if there is one.
 func (a *activeLink) reasonToMove() selector.Reason {
 	if a.lameDuck.Load() {
 		return selector.ReasonLameDuck
 	}
-	if e, _ := a.session.engine.catalog().View().Find(a.key); e.Draining {
+	// A server that was draining when it left the lists is still on its way out.
+	if e, ok := a.session.engine.catalog().View().Find(a.key()); ok && !e.Gossiped && e.Rank != catalog.LastResort {
+		a.draining.Store(e.Draining)
+	}
+	if a.draining.Load() {
 		return selector.ReasonDraining
 	}
 	return ""

@@ -10,7 +10,19 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/selector"
 )
+
+// A load balancer, or a name, can lead to several servers.
+const (
+	// sharedDials is how often an attempt dials such an address. It is also how often
+	// an automatic move, which is tried again, dials its own in search of another server.
+	sharedDials = 4
+	// requestedDials is the same for a move that the program has asked for.
+	requestedDials = 16
+)
+
+var errSameServer = errors.New("it is the server in use")
 
 // outcome is the end of one attempt.
 type outcome struct {
@@ -18,58 +30,89 @@ type outcome struct {
 	err  *failover.AttemptError
 }
 
-// attempt tries one server, and delivers the outcome unless the race is over.
-// avoid is the ID of a server that will not do, or empty.
-func (e *Engine) attempt(ctx context.Context, client Client, avoid string, server discovery.Server, number int, outcomes chan<- outcome, over <-chan struct{}) {
-	start := time.Now()
-	l, err := e.dial(ctx, server)
-	if err == nil {
-		if info, _ := l.Info(); avoid != "" && info.ID == avoid {
-			err = l.Refuse(errSameServer)
-		} else {
-			err = client.logIn(ctx, l)
-		}
+// attempt tries one server for q, which is a copy, and records how that went.
+func (s *Session) attempt(ctx context.Context, q search, server discovery.Server) outcome {
+	e, start, key, dials := s.engine, time.Now(), s.engine.keyOf(server), 1
+	if e.stats.isShared(key) {
+		dials = sharedDials
 	}
-	if err != nil {
-		l = nil
-	}
-
-	event := failover.Attempted{Client: client.name(), Number: number, Server: server.Clone(), Stage: failover.StageLogin, Duration: time.Since(start)}
+	l, err := s.logIn(ctx, &q, server, dials)
 	switch {
 	case err == nil:
-		e.stats.accepted(server.Key())
-	case errors.Is(err, errSameServer), client.Foreign != nil && client.Foreign(err):
+		e.stats.accepted(key)
+	case errors.Is(err, errSameServer), q.client.Foreign != nil && q.client.Foreign(err):
 	case ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)):
-		e.stats.failed(server.Key(), err)
+		e.stats.failed(key, err)
 	case !errors.Is(err, failover.ErrAbandoned):
 		err.Err = fmt.Errorf("%w: %w", failover.ErrAbandoned, err.Err)
+	}
+	e.reportAttempt(&q, server, start, err)
+	return outcome{l, err}
+}
+
+func (e *Engine) reportAttempt(q *search, server discovery.Server, start time.Time, err *failover.AttemptError) {
+	if q.client.quiet || !e.events.wanted() {
+		return
+	}
+	event := failover.Attempted{
+		Client: q.client.name(), Number: q.attempts, Server: server.Clone(), Stage: failover.StageLogin, Duration: time.Since(start),
 	}
 	if err != nil {
 		event.Stage, event.Err = err.Stage, err.Err
 	}
-	if !client.quiet {
-		e.events.emit(event)
-	}
-
-	select {
-	case outcomes <- outcome{l, err}:
-	case <-over:
-		if l != nil {
-			_ = l.Close()
-		}
-	}
+	e.events.emit(event)
 }
 
-// dial gets as far as the greeting of a server that the Config allows.
-func (e *Engine) dial(ctx context.Context, server discovery.Server) (*dial.Link, *failover.AttemptError) {
+// redial dials the address that is being left, in case another server answers there.
+// Most often none does, so a failure counts against nothing.
+func (r *round) redial(ctx context.Context) *dial.Link {
+	e, q, start := r.session.engine, r.search, time.Now()
+	if entry, _ := r.view.Find(q.from); q.avoid == "" || entry.Draining || q.reason == selector.ReasonDraining || ctx.Err() != nil {
+		return nil
+	}
+	dials := sharedDials
+	if q.reason == selector.ReasonRequested {
+		dials = requestedDials
+	}
+	l, err := r.session.logIn(ctx, q, q.leaving, dials)
+	if err != nil {
+		r.redialErr = err
+		return nil
+	}
+	q.attempts++
+	e.stats.share(q.from)
+	e.reportAttempt(q, q.leaving, start, nil)
+	return l
+}
+
+// logIn returns a link to a server at this address that will do for q. It dials each
+// address of a name, and at least as often as dials.
+func (s *Session) logIn(ctx context.Context, q *search, server discovery.Server, dials int) (*dial.Link, *failover.AttemptError) {
+	target, err := s.engine.target(ctx, server)
+	if err != nil {
+		return nil, err
+	}
+	return s.engine.setup.Load().dialer.Connect(ctx, target, dials, func(l *dial.Link) *failover.AttemptError {
+		if q.avoid != "" && l.ServerID() == q.avoid {
+			return l.Refuse(errSameServer)
+		}
+		if err := q.client.logIn(ctx, l); err != nil || q.stream == nil {
+			return err
+		}
+		return s.examine(ctx, q, l)
+	})
+}
+
+// target returns a server with its settings, if the Config allows it.
+func (e *Engine) target(ctx context.Context, server discovery.Server) (dial.Target, *failover.AttemptError) {
 	settings, err := SettingsFor(e.cfg(), server)
 	if err == nil {
 		err = e.allow(ctx, server)
 	}
 	if err != nil {
-		return nil, &failover.AttemptError{Server: server, Stage: failover.StageSettings, Err: err}
+		return dial.Target{}, &failover.AttemptError{Server: server, Stage: failover.StageSettings, Err: err}
 	}
-	return e.setup.Load().dialer.Dial(ctx, dial.Target{Server: server, Settings: settings})
+	return dial.Target{Server: server, Settings: settings}, nil
 }
 
 func (c Client) logIn(ctx context.Context, l *dial.Link) *failover.AttemptError {

@@ -12,6 +12,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/selector"
@@ -48,6 +49,7 @@ func Check(cfg failover.Config) error {
 		{"MaxBackoff", cfg.MaxBackoff},
 		{"GiveUpAfter", cfg.GiveUpAfter},
 		{"DeadAfter", cfg.DeadAfter},
+		{"HealthEvery", cfg.HealthEvery},
 		{"MoveWindow", cfg.MoveWindow},
 		{"Rebalance", cfg.Rebalance},
 		{"HoldDown", cfg.HoldDown},
@@ -55,6 +57,14 @@ func Check(cfg failover.Config) error {
 	} {
 		if field.value < 0 {
 			return fmt.Errorf("Config.%s is negative", field.name) //nolint:staticcheck // a field's name
+		}
+	}
+	for i, check := range cfg.Health {
+		switch {
+		case check.Name == "" || check.Run == nil:
+			return fmt.Errorf("Config.Health[%d] needs a Name and a Run", i)
+		case slices.ContainsFunc(cfg.Health[:i], func(other health.Check) bool { return other.Name == check.Name }):
+			return fmt.Errorf("Config.Health has two checks named %q", check.Name)
 		}
 	}
 	if cfg.MaxBackoff != 0 && cfg.MinBackoff > cfg.MaxBackoff {
@@ -94,6 +104,8 @@ func withDefaults(cfg failover.Config) failover.Config {
 	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, max(cfg.MinBackoff, 2*time.Second))
 	cfg.MinBackoff = cmp.Or(cfg.MinBackoff, 100*time.Millisecond)
 	cfg.DeadAfter = cmp.Or(cfg.DeadAfter, 10*time.Second)
+	cfg.Health = slices.Clone(cfg.Health)
+	cfg.HealthEvery = cmp.Or(cfg.HealthEvery, 2*time.Second)
 	cfg.MoveWindow = cmp.Or(cfg.MoveWindow, 2*time.Second)
 	cfg.HoldDown = cmp.Or(cfg.HoldDown, cfg.Rebalance)
 	return cfg

@@ -87,7 +87,7 @@ func (s *Session) endActive() {
 
 // open ends the outage with a stream on l.
 func (s *Session) open(l *dial.Link) *switchover.Conn {
-	e, q := s.engine, s.outage
+	q := s.outage
 	s.mu.Lock()
 	previous, departure := s.stream, s.departure
 	s.outage, s.departure = nil, nil
@@ -97,7 +97,7 @@ func (s *Session) open(l *dial.Link) *switchover.Conn {
 	if q.client.Stream != nil {
 		opts = q.client.Stream(l)
 	}
-	opts.DeadAfter, opts.NoOverlap, opts.Leaf = e.cfg().DeadAfter, e.cfg().NoOverlap, e.opts.Leaf
+	opts = s.configured(opts, q.client)
 	opts.OnInfo = func() {
 		if a := s.activeLink(); a != nil {
 			a.readInfo(false)
@@ -108,7 +108,7 @@ func (s *Session) open(l *dial.Link) *switchover.Conn {
 	if departure != nil {
 		q.after = departure.moved.Reason
 		// A client that is back on the server which it was to leave has not moved.
-		if l.Server.Key() != departure.moved.From.Key() || q.after == selector.ReasonRenewal {
+		if !sameServer(l, departure.from) || q.after == selector.ReasonRenewal {
 			moved = &departure.moved
 		}
 	}
@@ -116,6 +116,31 @@ func (s *Session) open(l *dial.Link) *switchover.Conn {
 	stream := switchover.New(l, opts, previous)
 	s.activate(stream, l, q, moved)
 	return stream
+}
+
+// configured returns opts with what the engine's Config says of a client's streams.
+func (s *Session) configured(opts switchover.Options, client Client) switchover.Options {
+	setup := s.engine.setup.Load()
+	opts.DeadAfter, opts.NoOverlap, opts.Leaf = setup.cfg.DeadAfter, setup.cfg.NoOverlap, s.engine.opts.Leaf
+	if !setup.deadAfterIsSet && !client.NoReconnect {
+		opts.OtherAccepts = s.otherAccepts
+	}
+	return opts
+}
+
+// otherAccepts reports whether a server other than the one in use accepts the client.
+func (s *Session) otherAccepts(ctx context.Context) bool {
+	a := s.activeLink()
+	if a == nil {
+		return false
+	}
+	q := a.newSearch(selector.ReasonLost)
+	q.client.quiet, q.stream = true, nil
+	l, err := a.find(ctx, q, (*round).runAndRedial)
+	if err == nil {
+		_ = l.Close()
+	}
+	return err == nil
 }
 
 func (s *Session) giveUp(ctx context.Context, limits Limits) error {

@@ -103,22 +103,22 @@ func (e *Engine) activeLinks() []*activeLink {
 }
 
 // catalogEvent passes an event on, and acts on news of the servers in use. One
-// that has left a registry is only checked: the registry may be the one at fault.
+// that has left a registry is only pinged: the registry may be the one at fault.
 func (e *Engine) catalogEvent(event failover.Event) {
 	if change, ok := event.(failover.ListChanged); ok && change.Source != infogossip.Source {
 		news := make(map[string]func(*activeLink))
 		for _, s := range change.Removed {
-			news[s.Key()] = func(a *activeLink) { a.stream.Check() }
+			news[s.Key()] = func(a *activeLink) { a.stream.Verify() }
 		}
 		for _, list := range [][]discovery.Server{change.Added, change.Changed} {
 			for _, s := range list {
 				if s.Draining {
-					news[s.Key()] = (*activeLink).checkMove
+					news[s.Key()] = (*activeLink).onDraining
 				}
 			}
 		}
 		for _, a := range e.activeLinks() {
-			if act := news[a.key]; act != nil {
+			if act := news[a.link.Server.Key()]; act != nil {
 				act(a)
 			}
 		}

@@ -11,11 +11,19 @@ import (
 	"github.com/natscout/natscout/internal/guard"
 )
 
+// runAndRedial runs the round and, if that fails, dials the address that is being left.
+func (r *round) runAndRedial(ctx context.Context) *dial.Link {
+	if l := r.run(ctx); l != nil {
+		return l
+	}
+	return r.redial(ctx)
+}
+
 // runAndEscalate runs the round and, while that fails, asks for more servers: first the
 // backends, then the refresher.
 func (r *round) runAndEscalate(ctx context.Context) *dial.Link {
 	e := r.session.engine
-	if l := r.run(ctx); l != nil || ctx.Err() != nil {
+	if l := r.runAndRedial(ctx); l != nil || ctx.Err() != nil {
 		return l
 	}
 

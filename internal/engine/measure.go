@@ -9,6 +9,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/dial"
 )
 
 // measureBatch is how many servers are measured at once, and in one turn.
@@ -45,12 +46,16 @@ func (e *Engine) measureAll(s *setup, first chan<- struct{}) {
 
 // measure connects as far as the greeting, and sends no login.
 func (e *Engine) measure(ctx context.Context, server discovery.Server) bool {
-	l, err := e.dial(ctx, server)
+	var l *dial.Link
+	target, err := e.target(ctx, server)
+	if err == nil {
+		l, err = e.setup.Load().dialer.Dial(ctx, target)
+	}
 	if err != nil {
-		e.stats.measured(server.Key(), 0)
+		e.stats.measured(e.keyOf(server), 0)
 		return false
 	}
-	e.stats.measured(server.Key(), l.RTT())
+	e.stats.measured(e.keyOf(server), l.RTT())
 	_ = l.Close()
 	return true
 }

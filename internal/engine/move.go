@@ -18,15 +18,21 @@ import (
 // fail before the client is on them.
 const maxSwitches = 3
 
-var (
-	errSameServer = errors.New("it is the server in use, by another address")
-	errCannotMove = fmt.Errorf("the connection may not reconnect, so a move is an %w", errors.ErrUnsupported)
-)
+var errCannotMove = fmt.Errorf("the connection may not reconnect, so a move is an %w", errors.ErrUnsupported)
 
 // Departure is the first half of a move whose client has to reconnect.
 type Departure struct {
 	moved failover.Moved
+	from  *dial.Link
 	rest  *search
+}
+
+// sameServer reports whether two links lead to one server.
+func sameServer(a, b *dial.Link) bool {
+	if a.ServerID() == "" {
+		return a.Server.Key() == b.Server.Key()
+	}
+	return a.ServerID() == b.ServerID()
 }
 
 // Move leaves the current server for the selector's next pick, once that has
@@ -42,7 +48,7 @@ func (s *Session) Move(ctx context.Context) error {
 		}
 		err := a.move(ctx, a.newSearch(selector.ReasonRequested), (*round).runAndEscalate)
 		// A renewal that was ahead of this move may have gone to the same server.
-		if now := a.stream.Link(); err != nil || now == a.link || now.Server.Key() != a.key || now.ServerID() != a.link.ServerID() {
+		if now := a.stream.Link(); err != nil || now == a.link || !sameServer(now, a.link) {
 			return err
 		}
 	}
@@ -71,7 +77,7 @@ func (a *activeLink) moveWhileDue() {
 			return
 		}
 		if err := a.move(context.Background(), q, (*round).runAndEscalate); err == nil {
-			e.stats.left(a.key, time.Since(a.since))
+			e.stats.left(a.key(), time.Since(a.since))
 			return
 		}
 		window = e.cfg().MoveWindow / 2
@@ -81,7 +87,11 @@ func (a *activeLink) moveWhileDue() {
 
 // newSearch starts a search for a server other than a's.
 func (a *activeLink) newSearch(reason selector.Reason) *search {
-	return &search{client: a.client, reason: reason, from: a.key, avoid: a.link.ServerID(), since: time.Now()}
+	q := &search{client: a.client, reason: reason, leaving: a.link.Server, from: a.key(), avoid: a.link.ServerID(), since: time.Now()}
+	if len(a.session.engine.cfg().Health) > 0 && !a.client.mustReconnect() {
+		q.stream = a.stream
+	}
+	return q
 }
 
 // runRound is one way to run a round.
@@ -94,6 +104,12 @@ func (a *activeLink) find(ctx context.Context, q *search, run runRound) (*dial.L
 	if l := run(r, ctx); l != nil {
 		q.found = time.Now()
 		return l, nil
+	}
+	// A server that is going away is worse than one that fails a check.
+	goingAway := q.reason == selector.ReasonLameDuck || q.reason == selector.ReasonDraining
+	if goingAway && q.stream != nil && r.failedHealth() && ctx.Err() == nil {
+		q.stream = nil
+		return a.find(ctx, q, run)
 	}
 	q.version = r.view.Version
 	failure := r.failure()
@@ -126,7 +142,8 @@ func (a *activeLink) move(ctx context.Context, q *search, run runRound) error {
 	}
 
 	err = a.findAndSwitch(ctx, q, run)
-	if err != nil && a.stream.Err() == nil && (q.reason != selector.ReasonRebalance || q.attempts > 0) {
+	needless := errors.Is(err, errRecovered) || q.reason == selector.ReasonRebalance && q.attempts == 0
+	if err != nil && a.stream.Err() == nil && !needless && !q.client.quiet {
 		s.engine.events.emit(failover.Stayed{Client: a.client.name(), Server: a.link.Server.Clone(), Reason: q.reason, Err: err})
 	}
 	return err
@@ -153,6 +170,7 @@ func (a *activeLink) findAndSwitch(ctx context.Context, q *search, run runRound)
 		if err == nil {
 			moved.Seamless, moved.Duration = e.cfg().Seamless && moved.Fallback == nil, time.Since(q.found)
 			a.end()
+			q.client = a.client // The search may have been a quiet one.
 			s.activate(a.stream, next, q, &moved)
 			if a.client.OnMoved != nil {
 				a.client.OnMoved(moved)
@@ -162,7 +180,7 @@ func (a *activeLink) findAndSwitch(ctx context.Context, q *search, run runRound)
 		if ctx.Err() != nil || a.stream.Err() != nil {
 			return err
 		}
-		e.stats.failed(next.Server.Key(), err)
+		e.stats.failed(e.keyOf(next.Server), err)
 		failures = append(failures, err)
 	}
 	return errors.Join(failures...)
@@ -171,6 +189,6 @@ func (a *activeLink) findAndSwitch(ctx context.Context, q *search, run runRound)
 // sendAway makes a client reconnect, now that a server is ready for it.
 func (a *activeLink) sendAway(q *search, moved failover.Moved) {
 	a.sentAway.Store(true)
-	rest := &search{reason: q.reason, after: q.reason, from: q.from, avoid: q.avoid}
-	a.client.SendAway(&Departure{moved: moved, rest: rest})
+	rest := &search{reason: q.reason, after: q.reason, leaving: q.leaving, from: q.from, avoid: q.avoid}
+	a.client.SendAway(&Departure{moved: moved, from: a.link, rest: rest})
 }

@@ -3,6 +3,7 @@ package engine_test
 import (
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -56,6 +57,18 @@ func TestAutomaticMoves(t *testing.T) {
 			assert.Equal(t, load{"b": 1}, f.load())
 		})
 	}
+}
+
+func TestADrainingServerThatLeavesTheListIsStillLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, servers("a", "b")...)
+		f.join(20, failover.Config{Selector: selector.Ordered()})
+		f.Set(discovery.Server{URL: "a", Draining: true}, discovery.Server{URL: "b"})
+		f.pass(ms)
+		f.SetURLs("b")
+		f.pass(2 * time.Second)
+		assert.Equal(t, load{"b": 20}, f.load())
+	})
 }
 
 func TestRebalance(t *testing.T) {

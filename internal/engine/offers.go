@@ -47,7 +47,7 @@ func (r *round) offerAgain(answer catalog.List) {
 
 // unspend makes a server eligible again, unless its attempt is in flight.
 func (r *round) unspend(key string) bool {
-	if slices.ContainsFunc(r.pending, func(s discovery.Server) bool { return s.Key() == key }) {
+	if slices.ContainsFunc(r.pending, func(s discovery.Server) bool { return r.view.KeyOf(s) == key }) {
 		return false
 	}
 	delete(r.spent, key)
@@ -70,17 +70,19 @@ func (r *round) sortOffers() {
 	})
 	if q.reason == selector.ReasonRebalance { // the hold-down stands in for the cooldown
 		r.offers = tiers{slices.Concat(r.offers[:]...)}
-		slices.SortStableFunc(r.offers[0], func(a, b selector.Candidate) int { return r.view.Index(a.Key()) - r.view.Index(b.Key()) })
+		slices.SortStableFunc(r.offers[0], func(a, b selector.Candidate) int {
+			return r.view.Index(r.view.KeyOf(a.Server)) - r.view.Index(r.view.KeyOf(b.Server))
+		})
 	}
 	// What Attempt.Tried reports must agree with what is on offer.
-	r.failed = slices.DeleteFunc(r.failed, func(f discovery.Failure) bool { return !r.tried[f.Server.Key()] })
+	r.failed = slices.DeleteFunc(r.failed, func(f discovery.Failure) bool { return !r.tried[r.keyOf(f.Server)] })
 }
 
 // withdraw takes a server off offer.
 func (r *round) withdraw(e catalog.Entry) {
 	for t, tier := range r.offers {
 		for i := range tier {
-			if tier[i].URL == e.URL {
+			if tier[i].URL == e.URL && r.view.KeyOf(tier[i].Server) == e.Key {
 				copy(tier[1:], tier[:i]) // picks are near the front of a long tier
 				r.offers[t] = tier[1:]
 				return
@@ -121,7 +123,7 @@ func (r *round) onOffer() []selector.Candidate {
 func (r *round) decline() selecting {
 	if offer := r.onOffer(); len(offer) > 0 {
 		for i := range offer {
-			e, _ := r.view.Find(offer[i].Key())
+			e, _ := r.view.Find(r.view.KeyOf(offer[i].Server))
 			r.spent[e.Key] = e
 		}
 		r.declined += len(offer)

@@ -37,7 +37,7 @@ func (a *activeLink) rebalance() {
 		// move reports its own failure.
 		_ = a.move(context.Background(), a.newSearch(selector.ReasonRebalance), func(r *round, ctx context.Context) *dial.Link {
 			l := r.run(ctx)
-			if l != nil && l.Server.Key() != chosen.Server.Key() {
+			if l != nil && e.keyOf(l.Server) != e.keyOf(chosen.Server) {
 				_ = l.Close()
 				return nil
 			}
@@ -49,7 +49,7 @@ func (a *activeLink) rebalance() {
 // peers returns the servers among which to rebalance: the best rank of the list,
 // and the current server.
 func peers(list catalog.List, current discovery.Server) []catalog.Entry {
-	best, key := catalog.Fallback, current.Key()
+	best, key := catalog.Fallback, list.KeyOf(current)
 	if slices.ContainsFunc(list.Entries, func(e catalog.Entry) bool { return e.Rank == catalog.Listed }) {
 		best = catalog.Listed
 	}
@@ -66,7 +66,7 @@ func peers(list catalog.List, current discovery.Server) []catalog.Entry {
 // reports whether the server stayed up and listed throughout, which sampling could
 // not tell of one that flaps.
 func (e *Engine) outlastsHoldDown(ctx context.Context, l *dial.Link) bool {
-	key, start := l.Server.Key(), time.Now()
+	key, start := e.keyOf(l.Server), time.Now()
 	stream := switchover.New(l, switchover.Options{DeadAfter: e.cfg().DeadAfter}, nil)
 	defer stream.Close()
 	go stream.Idle()

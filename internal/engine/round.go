@@ -10,6 +10,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/selector"
@@ -40,11 +41,12 @@ type round struct {
 	unordered bool                 // the selector cannot tell its order
 	paged     bool                 // offers is sorted, and shown a page at a time
 
-	pending []discovery.Server
-	failed  []discovery.Failure // those of errors that are still tried
-	shown   []discovery.Failure // the selector's copy of failed
-	errors  []*failover.AttemptError
-	causes  []error
+	pending   []discovery.Server
+	failed    []discovery.Failure // those of errors that are still tried
+	shown     []discovery.Failure // the selector's copy of failed
+	errors    []*failover.AttemptError
+	causes    []error
+	redialErr *failover.AttemptError
 }
 
 func (s *Session) newRound(q *search) *round {
@@ -113,12 +115,22 @@ func (r *round) run(ctx context.Context) *dial.Link {
 			}
 			r.pending = append(r.pending, server)
 			r.search.attempts++
-			go r.session.engine.attempt(ctx, r.search.client, r.search.avoid, server, r.search.attempts, outcomes, over)
+			go func(q search) {
+				o := r.session.attempt(ctx, q, server)
+				select {
+				case outcomes <- o:
+				case <-over:
+					if o.link != nil {
+						_ = o.link.Close()
+					}
+				}
+			}(*r.search)
 		case o := <-outcomes:
 			if o.err == nil {
 				return o.link
 			}
-			r.pending = slices.DeleteFunc(r.pending, func(s discovery.Server) bool { return s.URL == o.err.Server.URL })
+			i := slices.IndexFunc(r.pending, func(s discovery.Server) bool { return s.URL == o.err.Server.URL })
+			r.pending = slices.Delete(r.pending, i, i+1)
 			r.record(o.err)
 		}
 	}
@@ -153,7 +165,8 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 		r.causes = append(r.causes, fmt.Errorf("selector: %w", err))
 		return discovery.Server{}, ended
 	}
-	if r.tried[picked.Key] || picked.Key == r.search.from {
+	picked.Key = r.keyOf(picked.Server)
+	if r.tried[picked.Key] || r.search.from != "" && picked.Key == r.keyOf(r.search.leaving) {
 		return discovery.Server{}, ended
 	}
 	r.tried[picked.Key] = true
@@ -180,6 +193,16 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 	return picked.Server, picking
 }
 
+// keyOf returns the key by which the round knows a server. A selector's own servers
+// are in no list that could tell whether others share their address.
+func (r *round) keyOf(s discovery.Server) string {
+	key := r.view.KeyOf(s)
+	if _, listed := r.view.Find(key); !listed && address.Query(s.URL) != "" {
+		return catalog.RouteKey(s)
+	}
+	return key
+}
+
 func (r *round) record(err *failover.AttemptError) {
 	r.errors = append(r.errors, err)
 	r.failed = append(r.failed, discovery.Failure{Server: err.Server, Err: err})
@@ -188,13 +211,22 @@ func (r *round) record(err *failover.AttemptError) {
 	}
 }
 
+// failedHealth reports whether a server has accepted the login, and failed a check.
+func (r *round) failedHealth() bool {
+	atHealth := func(err *failover.AttemptError) bool { return err != nil && err.Stage == failover.StageHealth }
+	return atHealth(r.redialErr) || slices.ContainsFunc(r.errors, atHealth)
+}
+
 func (r *round) failure() *failover.ConnectError {
-	var declined []error
+	var causes []error
 	if r.declined > 0 {
-		declined = []error{fmt.Errorf("selector declined %d of the servers: %w", r.declined, selector.ErrExhausted)}
+		causes = []error{fmt.Errorf("selector declined %d of the servers: %w", r.declined, selector.ErrExhausted)}
+	}
+	if r.redialErr != nil {
+		causes = append(causes, fmt.Errorf("the address in use leads to no other server: %w", r.redialErr))
 	}
 	return &failover.ConnectError{
 		Attempts: slices.Clone(r.errors),
-		Causes:   slices.Concat(declined, r.causes, r.session.engine.catalog().Troubles()),
+		Causes:   slices.Concat(causes, r.causes, r.session.engine.catalog().Troubles()),
 	}
 }

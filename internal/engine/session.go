@@ -28,9 +28,11 @@ type Client struct {
 	Foreign func(*failover.AttemptError) bool
 
 	// Stream, if set, describes the client to a new stream on a link. The session sets
-	// DeadAfter, NoOverlap, Leaf, OnInfo and OnEnd.
+	// DeadAfter, OtherAccepts, NoOverlap, Leaf, OnInfo and OnEnd.
 	Stream func(*dial.Link) switchover.Options
 
+	// NoReconnect says that the client ends with its stream.
+	NoReconnect bool
 	// NoMove keeps the client on its server for as long as that lasts.
 	NoMove bool
 	// OnMoved, if set, is called when the client's stream is on another server.
@@ -70,7 +72,8 @@ type Session struct {
 	stream    *switchover.Conn // the latest
 	server    discovery.Server // the latest
 	flaps     int              // of that server, when it was lost
-	departure *Departure       // the move that the next link finishes, or nil
+	health    healthStates
+	departure *Departure // the move that the next link finishes, or nil
 }
 
 // search counts what has been tried to find one server.
@@ -78,9 +81,11 @@ type search struct {
 	client Client
 	reason selector.Reason
 	after  selector.Reason // of the move that began the outage, if one did
-	from   string          // the key of the server that is being left
-	avoid  string          // and its ID
-	failed func(error)
+	// The server that is being left, its key and its ID.
+	leaving     discovery.Server
+	from, avoid string
+	stream      *switchover.Conn // whose health checks a server must pass, or nil
+	failed      func(error)
 
 	since    time.Time
 	found    time.Time // when a server accepted the login
@@ -153,6 +158,12 @@ func (s *Session) Server() discovery.Server {
 	return s.server.Clone()
 }
 
+// HasLeft reports whether the session is on another server than that of l.
+func (s *Session) HasLeft(l *dial.Link) bool {
+	a := s.activeLink()
+	return a != nil && !sameServer(a.link, l)
+}
+
 // Hurry cuts the current backoff short.
 func (s *Session) Hurry() {
 	select {
@@ -190,6 +201,11 @@ func (s *Session) Snapshot() failover.Snapshot {
 	snapshot.Current = s.Server()
 	if a := s.activeLink(); a != nil {
 		snapshot.Connected, snapshot.Current, snapshot.Transport = true, a.link.Server.Clone(), a.link.Transport()
+		for _, check := range s.engine.cfg().Health {
+			if state := s.healthOf(check.Name); state.Check != "" {
+				snapshot.Health = append(snapshot.Health, state.HealthState)
+			}
+		}
 	}
 	return snapshot
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"time"
 
+	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/switchover"
 )
 
 // setup is the part of an engine that comes from its Config.
@@ -17,18 +19,24 @@ type setup struct {
 	catalog *catalog.Catalog
 	ctx     context.Context // ends its watches
 	cancel  context.CancelFunc
+
+	deadAfterIsSet bool // by the user, who then gets no shorter time
 }
 
 func (e *Engine) cfg() *failover.Config     { return &e.setup.Load().cfg }
 func (e *Engine) catalog() *catalog.Catalog { return e.setup.Load().catalog }
+
+// keyOf returns what the lists and the statistics know a server by.
+func (e *Engine) keyOf(s discovery.Server) string { return e.catalog().View().KeyOf(s) }
 
 // newSetup checks cfg, and waits for its backends' first lists or for ctx.
 func (e *Engine) newSetup(ctx context.Context, cfg failover.Config, compression dial.Compression) (*setup, error) {
 	if err := Check(cfg); err != nil {
 		return nil, err
 	}
+	deadAfterIsSet := cfg.DeadAfter != 0
 	cfg = withDefaults(cfg)
-	s := &setup{cfg: cfg, dialer: dial.Dialer{
+	s := &setup{cfg: cfg, deadAfterIsSet: deadAfterIsSet, dialer: dial.Dialer{
 		Timeout: cfg.Timeout, Stagger: cfg.Stagger, Leaf: e.opts.Leaf, Compression: compression, Network: e.opts.Network,
 	}}
 	s.ctx, s.cancel = context.WithCancel(e.ctx)
@@ -72,7 +80,7 @@ func (e *Engine) Reconfigure(ctx context.Context, cfg failover.Config, compressi
 	}
 	e.install(s)
 	for _, a := range e.activeLinks() {
-		a.stream.Configure(s.cfg.DeadAfter, s.cfg.NoOverlap)
+		a.stream.Configure(a.session.configured(switchover.Options{}, a.client))
 		a.follow(true)
 	}
 	return nil

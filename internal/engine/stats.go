@@ -30,6 +30,7 @@ type record struct {
 	earlyEnds int // connections in a row that ended before they had proved steady
 	leftAt    time.Time
 	rtt       time.Duration
+	shared    bool // several servers have answered at the address at one time
 }
 
 func (st *stats) setTimes(cooldown, holdDown time.Duration) {
@@ -58,6 +59,18 @@ func (st *stats) accepted(key string) {
 		r.failures, r.lastErr, r.failedAt = 0, nil, time.Time{}
 		st.records[key] = r
 	}
+}
+
+// share records that a second server has accepted a login at an address.
+func (st *stats) share(key string) {
+	st.accepted(key)
+	st.update(key, func(r *record) { r.shared = true })
+}
+
+func (st *stats) isShared(key string) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return st.records[key].shared
 }
 
 // lost records the end of a connection, and returns the server's flaps.

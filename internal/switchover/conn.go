@@ -20,6 +20,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -35,6 +36,9 @@ const Linger = 500 * time.Millisecond
 type Options struct {
 	// DeadAfter is how long a server may stay silent before its link is ended.
 	DeadAfter time.Duration
+	// OtherAccepts, if set, reports whether another server accepts the client. A server
+	// that leaves writes unanswered is then left sooner. It is called without the lock.
+	OtherAccepts func(context.Context) bool
 	// NoOverlap makes every move a hand-over.
 	NoOverlap bool
 	// NoEcho says that the client does not get its own messages.
@@ -133,6 +137,9 @@ func (c *Conn) learnInbox(reply []byte) {
 	for token := range bytes.SplitSeq(reply, []byte(".")) {
 		if start > 0 && len(token) == idLength && !bytes.ContainsAny(token, "-_") {
 			c.opts.Inbox = string(reply[:start-1])
+			if c.move == nil && !strings.HasPrefix(c.probePrefix, c.opts.Inbox+".") {
+				c.probePrefix, c.probeRefusal = "", nil // It was chosen before this was known.
+			}
 			return
 		}
 		start += len(token) + 1
@@ -142,12 +149,12 @@ func (c *Conn) learnInbox(reply []byte) {
 // newProbePrefix returns the start of subjects that nobody else uses.
 func (c *Conn) newProbePrefix() string { return c.inbox() + ".natscout-" + rand.Text() }
 
-// Configure replaces Options.DeadAfter and Options.NoOverlap.
-func (c *Conn) Configure(deadAfter time.Duration, noOverlap bool) {
+// Configure replaces DeadAfter, OtherAccepts and NoOverlap with those of opts.
+func (c *Conn) Configure(opts Options) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.opts.DeadAfter, c.opts.NoOverlap = deadAfter, noOverlap
-	c.current.watch(deadAfter)
+	c.opts.DeadAfter, c.opts.OtherAccepts, c.opts.NoOverlap = opts.DeadAfter, opts.OtherAccepts, opts.NoOverlap
+	c.current.watch(opts.DeadAfter)
 }
 
 // Link returns the current link, or the last.

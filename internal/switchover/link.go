@@ -18,7 +18,7 @@ import (
 // one, where they would cost throughput.
 const (
 	minSpacing = 16 << 10
-	maxSpacing = 1 << 20
+	maxSpacing = 256 << 10
 	pingPace   = 10 * time.Millisecond // PONGs that come faster widen the spacing
 )
 
@@ -38,19 +38,23 @@ type link struct {
 	lastRead  time.Time
 	lastError proto.ServerError // an -ERR that nothing has followed
 
-	out        buffer    // whole frames that wait to be written
-	writing    bool      // a goroutine is writing, and will see to out
-	writeBegan time.Time // of the latest write that could block
-	writeErr   error
-	sent       int // bytes that have been put into out
-	confirmed  int // those of them that the server has read
-	pings      []ping
-	spacing    int
-	nextPing   int // the value of sent at which a PING is due
-	lastPong   time.Time
+	out         buffer    // whole frames that wait to be written
+	writing     bool      // a goroutine is writing, and will see to out
+	writeBegan  time.Time // of the latest write that could block
+	writeErr    error
+	sent        int // bytes that have been put into out
+	confirmed   int // those of them that the server has read
+	confirmedAt time.Time
+	pings       []ping
+	spacing     int
+	nextPing    int // the value of sent at which a PING is due
+	lastPong    time.Time
+	pingDelay   time.Duration // from the latest PING that was answered to its PONG
 
 	watchdog
+	unanswered
 
+	asks     asks
 	requests requests // that the client got by this link
 	asked    bool     // the client has sent a request by this link
 	copies   copies   // that the client has got by another link
@@ -63,11 +67,12 @@ type link struct {
 
 // ping is a PING that awaits its PONG. A server answers them in order.
 type ping struct {
-	end      int       // its place in what the link has sent
-	client   int       // its number among the client's PINGs, or 0 for the link's own
-	confirms bool      // a publish of the client's, by a link that is not the current one
-	then     func()    // runs at the PONG, or when the link ends; may be nil
-	sentAt   time.Time // only for a leaf node, whose compression goes by the round trip
+	end      int    // its place in what the link has sent
+	client   int    // its number among the client's PINGs, or 0 for the link's own
+	confirms bool   // a publish of the client's, by a link that is not the current one
+	then     func() // runs at the PONG, or when the link ends; may be nil
+	sentAt   time.Time
+	late     int // bytes by which a large message has put it off
 }
 
 // attach adds a link to the stream.
@@ -167,9 +172,7 @@ func (l *link) ping(then func()) { l.sendPing(ping{then: then}) }
 var pingLine, pongLine = []byte(proto.PingLine), []byte(proto.PongLine)
 
 func (l *link) sendPing(p ping) {
-	if l.conn.opts.Leaf {
-		p.sentAt = time.Now()
-	}
+	p.sentAt, p.late = time.Now(), max(0, l.sent-l.nextPing)
 	p.end = l.sent + len(pingLine)
 	l.pings, l.nextPing = append(l.pings, p), p.end+l.spacing
 	l.send(pingLine)
@@ -199,10 +202,12 @@ func (l *link) onPong() {
 	} else if p.then == nil {
 		l.adjustSpacing()
 	}
-	if !p.sentAt.IsZero() {
-		l.NoteRTT(l.lastRead.Sub(p.sentAt))
+	l.pingDelay = l.lastRead.Sub(p.sentAt)
+	l.NoteRTT(l.pingDelay)
+	if took := min(l.pingDelay, l.lastRead.Sub(l.confirmedAt)); p.late >= rateSample && took > 0 {
+		l.rate = float64(p.late) / took.Seconds()
 	}
-	l.confirmed = p.end
+	l.confirmed, l.confirmedAt = p.end, l.lastRead
 	if p.then != nil {
 		p.then()
 	}
@@ -216,15 +221,6 @@ func (l *link) adjustSpacing() {
 		l.spacing = max(l.spacing/2, minSpacing)
 	}
 	l.lastPong = l.lastRead
-}
-
-// backlog returns how many bytes the server must read before it has a PING to
-// answer.
-func (l *link) backlog() int {
-	if len(l.pings) > 0 {
-		return l.pings[0].end - l.confirmed
-	}
-	return l.sent - l.confirmed
 }
 
 // hasDataAtRisk reports whether closing the socket now could lose data. A PONG
@@ -244,6 +240,9 @@ func (l *link) end(cause error) {
 	c := l.conn
 	l.err = cause
 	l.timer.Stop()
+	if l.writeTimer != nil {
+		l.writeTimer.Stop()
+	}
 	if !errors.Is(cause, ErrClosed) {
 		go l.Abort() // A custom dialer's Close is the user's code.
 	}

@@ -189,11 +189,11 @@ func TestFrozenServerIsNoticedWithinDeadAfter(t *testing.T) {
 	})
 }
 
-func TestCheckNoticesAFrozenServerWithinASecond(t *testing.T) {
+func TestVerifyNoticesAFrozenServerWithinASecond(t *testing.T) {
 	eachLoad(t, 1<<20, func(t *testing.T, h *harness) {
 		h.server.frozen.Store(true)
 		time.Sleep(10 * time.Millisecond) // for an answer that was on its way
-		h.Check()
+		h.Verify()
 		assert.ErrorIs(t, h.endsWithin(time.Second), nats.ErrStaleConnection)
 	})
 }
@@ -201,18 +201,14 @@ func TestCheckNoticesAFrozenServerWithinASecond(t *testing.T) {
 func TestDeadLinkToALiveServerIsNoticed(t *testing.T) {
 	eachLoad(t, 1<<20, func(t *testing.T, h *harness) {
 		h.server.deaf.Store(true)
-		synctest.Wait()
-		h.mu.Lock()
-		allowance := time.Duration(max(h.current.backlog(), 32<<10)) * (time.Second / slowestLink)
-		h.mu.Unlock()
-		assert.ErrorIs(t, h.endsWithin(2*deadAfter+allowance), nats.ErrStaleConnection)
+		assert.ErrorIs(t, h.endsWithin(deadAfter+time.Second/2), nats.ErrStaleConnection)
 	})
 }
 
 func TestSlowLinkIsNotTakenForDead(t *testing.T) {
 	eachLoad(t, 10<<10, func(t *testing.T, h *harness) {
 		for range 10 {
-			h.Check()
+			h.Verify()
 			require.NoError(t, h.endsWithin(3*deadAfter))
 		}
 	})

@@ -135,7 +135,7 @@ func (c *Conn) receive(l *link, p []byte) (n int) {
 
 	// Frames from several links can be merged only if each is whole.
 	whole := maxWhole
-	if c.needsPumps() || l.copies.expected(now) {
+	if c.needsPumps() || l.copies.expected(now) || len(l.asks.open) > 0 {
 		whole = proto.Whole
 	}
 	inPlace = inPlace && !l.pumped
@@ -273,6 +273,9 @@ func (c *Conn) onError(l *link, arg []byte) bool {
 
 	m := c.move
 	switch {
+	case l.asks.sending != nil:
+		l.asks.onRefusal(said)
+		return false
 	case c.probePrefix != "" && bytes.Contains(arg, []byte(c.probePrefix)):
 		c.probeRefusal, c.probeRefusedAt = refusal("the probe", said), time.Now()
 		return false
@@ -290,11 +293,12 @@ func (c *Conn) onError(l *link, arg []byte) bool {
 // onMessage acts on a message, and reports whether the client gets it.
 func (c *Conn) onMessage(l *link, f *proto.Frame) bool {
 	m := c.move
-	if c.isProbe(f.Subject) {
+	if c.isProbe(f.Subject) || c.isProbe(f.Reply) {
 		if m != nil && l == m.to {
 			m.onProbe(f)
 		}
-		return false // A wildcard subscription gets the probes too.
+		l.asks.onReply(f)
+		return false // A wildcard subscription gets natscout's own messages too.
 	}
 	s := c.subs.find(f.SID)
 	if l != c.current {

@@ -78,6 +78,7 @@ func (c *Conn) writeFrames() error {
 		l.out.borrow(c.frames.Borrowed())
 		defer l.flushHere(patience)
 	}
+	l.noteWrite()
 	c.fromClient(&c.frames)
 	if err := c.frames.Err(); err != nil {
 		c.end(err)
@@ -245,7 +246,7 @@ func (c *Conn) onPing() {
 			l.sendPing(ping{client: c.pinged})
 		case l.needsPing:
 			l.sendPing(ping{client: c.pinged, confirms: l.published})
-			l.check() // The client is not to wait long for a server that it is not on.
+			l.verify() // The client is not to wait long for a server that it is not on.
 		}
 		l.needsPing, l.published = false, false
 	}
@@ -254,7 +255,7 @@ func (c *Conn) onPing() {
 // keepUnsent saves the client's publishes among frames for its next stream.
 func (c *Conn) keepUnsent(frames []byte) {
 	for f := range proto.Frames(frames) {
-		if f.Op == proto.Pub && !c.isProbe(f.Subject) {
+		if f.Op == proto.Pub && !c.isProbe(f.Subject) && !c.isProbe(f.Reply) {
 			c.unsent = append(c.unsent, f.Bytes...)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 // Operator is a NATS operator with one account, for JWT logins.
 type Operator struct {
 	tb         testing.TB
+	key        nkeys.KeyPair
 	claims     *jwt.OperatorClaims
 	account    nkeys.KeyPair
 	accountID  string
@@ -34,7 +35,7 @@ func (u User) Creds() []byte { return []byte(u.creds) }
 func NewOperator(tb testing.TB) *Operator {
 	tb.Helper()
 	key, id := newKey(tb, nkeys.PrefixByteOperator)
-	op := &Operator{tb: tb, claims: jwt.NewOperatorClaims(id)}
+	op := &Operator{tb: tb, key: key, claims: jwt.NewOperatorClaims(id)}
 	// Encoding fills in the issuer and the ID.
 	_, err := op.claims.Encode(key)
 	require.NoError(tb, err)
@@ -50,6 +51,17 @@ func (op *Operator) Option() Option {
 		resolver := &server.MemAccResolver{}
 		require.NoError(op.tb, resolver.Store(op.accountID, op.accountJWT))
 		o.TrustedOperators, o.AccountResolver = []*jwt.OperatorClaims{op.claims}, resolver
+	}
+}
+
+// SystemAccount gives a server a system account. It follows [Operator.Option].
+func (op *Operator) SystemAccount() Option {
+	_, id := newKey(op.tb, nkeys.PrefixByteAccount)
+	token, err := jwt.NewAccountClaims(id).Encode(op.key)
+	require.NoError(op.tb, err)
+	return func(o *server.Options) {
+		require.NoError(op.tb, o.AccountResolver.Store(id, token))
+		o.SystemAccount = id
 	}
 }
 

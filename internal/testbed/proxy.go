@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -28,7 +29,8 @@ const (
 // for concurrent use.
 type Proxy struct {
 	listener
-	target string
+	targets []string
+	dials   atomic.Int64
 
 	state     sync.Mutex // guards the fields below and every pipe
 	changed   *sync.Cond
@@ -46,7 +48,14 @@ type Proxy struct {
 // target refuses connections, the proxy accepts them and hangs up.
 func StartProxy(tb testing.TB, target string) *Proxy {
 	tb.Helper()
-	p := &Proxy{target: strings.TrimPrefix(target, "nats://")}
+	return StartBalancer(tb, target)
+}
+
+// StartBalancer starts a proxy that gives each connection to the next of targets in
+// turn, and knows nothing of their health.
+func StartBalancer(tb testing.TB, targets ...string) *Proxy {
+	tb.Helper()
+	p := &Proxy{targets: targets}
 	p.changed = sync.NewCond(&p.state)
 	p.listen(tb, p.serve)
 	return p
@@ -128,7 +137,8 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 	if !p.await(ctx, p.thawed) {
 		return
 	}
-	target, err := new(net.Dialer).DialContext(ctx, "tcp", p.target)
+	next := p.targets[int(p.dials.Add(1)-1)%len(p.targets)]
+	target, err := new(net.Dialer).DialContext(ctx, "tcp", strings.TrimPrefix(next, "nats://"))
 	if err != nil {
 		return
 	}

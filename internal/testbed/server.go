@@ -26,6 +26,11 @@ func JetStream(tb testing.TB) Option {
 	return func(o *server.Options) { o.JetStream, o.StoreDir = true, tb.TempDir() }
 }
 
+// NoAdvertise keeps a cluster from announcing its servers' addresses.
+func NoAdvertise() Option {
+	return func(o *server.Options) { o.Cluster.NoAdvertise = true }
+}
+
 // UserPassword requires this user and password.
 func UserPassword(user, password string) Option {
 	return func(o *server.Options) { o.Username, o.Password = user, password }

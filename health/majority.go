@@ -1,0 +1,97 @@
+package health
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// forgetAfter is how long a cluster may fail to reach its last known members before
+// it is taken to have shrunk on purpose.
+const forgetAfter = time.Minute
+
+// Majority fails a server that cannot reach most of its cluster. The user must be
+// allowed to publish on $SYS.REQ.ACCOUNT.PING.STATZ, to which each server replies.
+//
+// No server says how large its cluster should be. So the check remembers the servers
+// that replied when it last passed, and a cluster can change or shrink a few servers at
+// a time. Before that it goes by the number of listed servers. Connections may share one
+// Majority, unless they use different clusters of the same name.
+func Majority() Check {
+	m := &majority{clusters: map[string]membership{}}
+	return Check{Name: "majority", Run: m.run}
+}
+
+type majority struct {
+	mu       sync.Mutex
+	clusters map[string]membership // by name
+}
+
+// membership is what is known of one cluster. Its set never changes.
+type membership struct {
+	ids  map[string]bool // nil until a server in use has passed
+	when time.Time       // of that pass, or of the first try
+}
+
+func (m *majority) run(ctx context.Context, s Server) error {
+	if s.Cluster == "" {
+		return nil
+	}
+	known, reached := m.membership(s.Cluster), map[string]bool{}
+	for reply, err := range s.Replies(ctx, "$SYS.REQ.ACCOUNT.PING.STATZ", []byte(`{"include_unused":true}`)) {
+		if errors.Is(err, ErrCannotTell) {
+			return err
+		}
+		var from struct{ Server struct{ ID, Cluster string } }
+		if json.Unmarshal(reply, &from) == nil && from.Server.Cluster == s.Cluster { // Gateways bring other clusters' replies.
+			reached[from.Server.ID] = true
+		}
+		// A move need not wait for the rest. The server in use has to show them all.
+		if !s.InUse && known.shortfall(reached, s.Listed) == nil {
+			return nil
+		}
+	}
+	if !reached[s.ID] {
+		return fmt.Errorf("%w: the server does not answer requests for account statistics", ErrCannotTell)
+	}
+
+	err := known.shortfall(reached, s.Listed)
+	if s.InUse && (err == nil || time.Since(known.when) > forgetAfter) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.clusters[s.Cluster] = membership{reached, time.Now()}
+		return nil
+	}
+	return err
+}
+
+func (m *majority) membership(cluster string) membership {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, ok := m.clusters[cluster]; !ok {
+		m.clusters[cluster] = membership{when: time.Now()}
+	}
+	return m.clusters[cluster]
+}
+
+// shortfall returns nil if the servers that were reached are enough.
+func (known membership) shortfall(reached map[string]bool, listed int) error {
+	size := len(known.ids)
+	for id := range reached {
+		if !known.ids[id] {
+			size++
+		}
+	}
+	enough := len(reached) >= len(known.ids) || 2*len(reached) > size
+	if known.ids == nil {
+		// Half is enough, since a list may hold two clusters.
+		size, enough = listed, 2*len(reached) >= listed
+	}
+	if enough && len(reached) > 0 {
+		return nil
+	}
+	return fmt.Errorf("the server reaches %d of its cluster's %d servers, itself included", len(reached), size)
+}

@@ -1,0 +1,53 @@
+package catalog
+
+import (
+	"fmt"
+	"hash/maphash"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/address"
+)
+
+// Servers with the same [discovery.Server.Key] are one server, unless a proxy can tell
+// them apart: by their query, or by settings that it sees. The first of those in a list
+// goes by that key, and each other one by a key of its own.
+
+var routeSeed = maphash.MakeSeed()
+
+// routeSettings returns the settings by which a proxy can choose a server, or "".
+func routeSettings(s discovery.Settings) string {
+	route := s.TLSName
+	if ws := s.WebSocket; ws != nil && (ws.Path != "" || len(ws.Header) > 0) {
+		route += fmt.Sprint("\n", ws.Path, ws.Header)
+	}
+	if s.Proxy != nil && s.Proxy.URL != "" {
+		route += "\n" + s.Proxy.URL
+	}
+	return route
+}
+
+// RouteKey is the key of a server beside others at its address. It is hashed, since a
+// query or a header may be a secret.
+func RouteKey(s discovery.Server) string {
+	route := address.Query(s.URL) + "\n" + routeSettings(s.Settings)
+	return fmt.Sprintf("%s#%x", s.Key(), maphash.String(routeSeed, route))
+}
+
+// routedApart reports whether two servers with one key are different servers. What only
+// one of two sources says does not part them: code may give a token or settings to a
+// server that a registry lists too.
+func routedApart(a, b discovery.Server) bool {
+	differ := func(x, y string) bool { return x != y && (a.Source == b.Source || x != "" && y != "") }
+	return differ(address.Query(a.URL), address.Query(b.URL)) || differ(routeSettings(a.Settings), routeSettings(b.Settings))
+}
+
+// KeyOf returns the key under which the list has s, or would have it.
+func (l List) KeyOf(s discovery.Server) string {
+	if l.hasRoutes {
+		key := RouteKey(s)
+		if _, ok := l.index[key]; ok {
+			return key
+		}
+	}
+	return s.Key()
+}

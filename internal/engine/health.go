@@ -1,0 +1,215 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/health"
+	"github.com/natscout/natscout/internal/backoff"
+	"github.com/natscout/natscout/internal/catalog"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/guard"
+	"github.com/natscout/natscout/internal/switchover"
+	"github.com/natscout/natscout/selector"
+)
+
+const (
+	// checkPatience is how long a server has to answer a health check.
+	checkPatience = time.Second
+	// checkPause is how long a check is left out after it was refused, which is an
+	// error in the server's log each time, or after it did not return.
+	checkPause = time.Hour
+	// maxHealthRetry bounds the pause between searches for a server that passes.
+	maxHealthRetry = 30 * time.Second
+)
+
+var (
+	errRecovered = errors.New("the server has recovered")
+	errCheckHung = fmt.Errorf("%w: it did not return", health.ErrCannotTell)
+)
+
+// healthStates is what a session knows of its checks, by their names. Session.mu guards it.
+type healthStates map[string]healthState
+
+type healthState struct {
+	failover.HealthState
+	pausedUntil time.Time
+}
+
+func fails(err error) bool { return err != nil && !errors.Is(err, health.ErrCannotTell) }
+
+// watchHealth asks the checks of the server at intervals, and leaves it if they fail.
+func (a *activeLink) watchHealth() {
+	e := a.session.engine
+	var (
+		searches   int // that have failed, since the server last passed
+		nextSearch time.Time
+	)
+	// The first check comes at once, so that it sees the cluster as the client found it.
+	for due := time.Now(); backoff.Sleep(a.ctx, time.Until(due)); {
+		every := e.cfg().HealthEvery
+		due = time.Now().Add(every - backoff.Within(every/10))
+		errs := a.checkInUse(a.ctx)
+		moveAt := time.Now().Add(backoff.Within(e.cfg().MoveWindow))
+		if slices.ContainsFunc(errs, func(r checkResult) bool { return fails(r.err) }) && searches == 0 {
+			errs = a.checkInUse(a.ctx) // One failure is forgiven.
+		}
+		if a.ctx.Err() != nil || a.stream.Err() != nil {
+			return
+		}
+
+		failing := a.reportHealth(errs)
+		switch {
+		case !failing:
+			searches, nextSearch = 0, time.Time{}
+		case e.cfg().NoAutoMove || a.client.NoMove || a.client.mustReconnect():
+		case time.Now().After(nextSearch) && backoff.Sleep(a.ctx, time.Until(moveAt)):
+			q := a.newSearch(selector.ReasonUnhealthy)
+			q.client.quiet = searches > 0                        // That the client stays is said once.
+			_ = a.move(context.Background(), q, a.findHealthier) // It reports its own failure.
+			searches++
+			nextSearch = time.Now().Add(backoff.Delay(searches, every, max(every, maxHealthRetry)))
+		}
+	}
+}
+
+// findHealthier runs a round, and then asks the server in use once more. All servers
+// fail during an election, and another may pass only because that has just ended.
+func (a *activeLink) findHealthier(r *round, ctx context.Context) *dial.Link {
+	l := r.runAndEscalate(ctx)
+	if l == nil {
+		return nil
+	}
+	if failing := a.reportHealth(a.checkInUse(ctx)); !failing {
+		_ = l.Close()
+		r.causes = append(r.causes, errRecovered)
+		return nil
+	}
+	return l
+}
+
+type checkResult struct {
+	name string
+	err  error
+}
+
+func (a *activeLink) checkInUse(ctx context.Context) []checkResult {
+	return a.session.runChecks(ctx, a.stream, a.link, true)
+}
+
+// reportHealth records what the checks say of the server in use, and reports whether
+// one fails.
+func (a *activeLink) reportHealth(results []checkResult) (failing bool) {
+	s := a.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.active != a || a.stream.Err() != nil {
+		return false
+	}
+	states := healthStates{}
+	for _, r := range results {
+		was, known := s.health[r.name]
+		state := was
+		state.Check, state.Err = r.name, r.err
+		changed := (r.err == nil) != (was.Err == nil) || fails(r.err) != fails(was.Err)
+		if changed || !known {
+			state.Since = time.Now()
+		}
+		if changed {
+			s.engine.events.emit(failover.HealthChanged{Client: a.client.name(), Server: a.link.Server.Clone(), Check: r.name, Err: r.err})
+		}
+		if time.Now().After(state.pausedUntil) && (errors.Is(r.err, switchover.ErrRefused) || errors.Is(r.err, errCheckHung)) {
+			state.pausedUntil = time.Now().Add(checkPause)
+		}
+		states[r.name], failing = state, failing || fails(r.err)
+	}
+	s.health = states
+	return failing
+}
+
+// examine asks the checks of a server that the client may move to.
+func (s *Session) examine(ctx context.Context, q *search, l *dial.Link) *failover.AttemptError {
+	err := q.stream.Examine(ctx, l, func(trial *switchover.Conn) error {
+		for _, r := range s.runChecks(ctx, trial, l, false) {
+			// A check that the server in use fails must be passed, and not just be unanswered.
+			if fails(r.err) || r.err != nil && fails(s.healthOf(r.name).Err) {
+				return fmt.Errorf("%s: %w", r.name, r.err)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return &failover.AttemptError{Server: l.Server, Stage: failover.StageHealth, Err: err}
+	}
+	return nil
+}
+
+func (s *Session) healthOf(name string) healthState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.health[name]
+}
+
+// runChecks asks all checks at once of the server that stream is on.
+func (s *Session) runChecks(ctx context.Context, stream *switchover.Conn, l *dial.Link, inUse bool) []checkResult {
+	cfg := s.engine.cfg()
+	if len(cfg.Health) == 0 {
+		return nil
+	}
+	server := HealthServer(stream, l)
+	server.InUse = inUse
+	for _, e := range s.engine.Servers() {
+		if e.Rank == catalog.Listed && !e.Gossiped && !e.Draining && e.Priority == l.Server.Priority {
+			server.Listed++
+		}
+	}
+
+	ctx, cancel := stream.WithPatience(ctx, checkPatience)
+	defer cancel()
+	overdue, giveUp := context.WithCancelCause(s.engine.ctx)
+	defer giveUp(nil)
+	defer context.AfterFunc(ctx, func() {
+		backoff.Sleep(overdue, cfg.Timeout)
+		giveUp(errCheckHung)
+	})()
+
+	results := make([]checkResult, len(cfg.Health))
+	var wg sync.WaitGroup
+	for i, check := range cfg.Health {
+		state := s.healthOf(check.Name)
+		results[i] = checkResult{check.Name, state.Err}
+		if time.Now().After(state.pausedUntil) {
+			own := server
+			own.Server = server.Clone()
+			wg.Go(func() {
+				_, results[i].err = guard.Call(overdue, func() (struct{}, error) { return struct{}{}, check.Run(ctx, own) }, nil)
+			})
+		}
+	}
+	wg.Wait()
+	return results
+}
+
+// HealthServer describes to a check the server that stream is on, by the link l.
+func HealthServer(stream *switchover.Conn, l *dial.Link) health.Server {
+	info, _ := l.Info()
+	replies := func(ctx context.Context, subject string, data []byte) iter.Seq2[[]byte, error] {
+		return func(yield func([]byte, error) bool) {
+			for reply, err := range stream.Replies(ctx, subject, data) {
+				if errors.Is(err, switchover.ErrRefused) {
+					err = fmt.Errorf("%w: %w", health.ErrCannotTell, err)
+				}
+				if !yield(reply, err) {
+					return
+				}
+			}
+		}
+	}
+	return health.Server{Server: l.Server, ID: info.ID, Cluster: info.Cluster, Replies: replies}
+}

@@ -1,0 +1,190 @@
+package switchover
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/internal/text"
+)
+
+const (
+	// askSID, like probeSID, is far from the sids that a client counts up.
+	askSID = "9000000000000000001"
+	// maxReplyBytes bounds the replies to one request that wait to be read.
+	maxReplyBytes = 4 << 20
+)
+
+// ErrRefused is wrapped by the error of a request that cannot be made.
+var ErrRefused = errors.New("the request was refused")
+
+// asks holds the requests that natscout itself has made by one link.
+type asks struct {
+	prefix  string          // to which the link has subscribed for replies, or empty
+	open    map[string]*ask // by reply subject
+	sending *ask            // the one that the server is reading, to which an -ERR belongs
+}
+
+type ask struct {
+	replies [][]byte
+	size    int // of those
+	err     error
+}
+
+// Replies publishes a request by the current link, unseen by the client. It yields
+// the data of each reply, and then an error.
+func (c *Conn) Replies(ctx context.Context, subject string, data []byte) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		c.mu.Lock()
+		l := c.current
+		a, end := l.ask(subject, data)
+		c.mu.Unlock()
+		defer end()
+		for {
+			reply, err := l.nextReply(ctx, a)
+			if !yield(reply, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// ask sends a request. The function that ends it takes the lock itself.
+func (l *link) ask(subject string, data []byte) (a *ask, end func()) {
+	c := l.conn
+	switch {
+	case subject == "" || !text.Printable(subject) || strings.Contains(subject, " ") || len(subject) > 1<<10:
+		return &ask{err: fmt.Errorf("%w: %w", ErrRefused, nats.ErrBadSubject)}, func() {}
+	case len(data) > l.maxPayload:
+		return &ask{err: fmt.Errorf("%w: %w", ErrRefused, nats.ErrMaxPayload)}, func() {}
+	}
+	c.probePrefix = cmp.Or(c.probePrefix, c.newProbePrefix())
+	a = new(ask)
+	reply := c.probePrefix + "." + strconv.FormatUint(rand.Uint64(), 36) // Other links use the same prefix.
+	if l.asks.open == nil {
+		l.asks.open = map[string]*ask{}
+	}
+	l.asks.open[reply] = a
+
+	// Not every -ERR says what it is about, but one between these two PONGs is ours.
+	l.ping(func() { l.asks.sending = a })
+	if l.asks.prefix != c.probePrefix {
+		l.asks.prefix = c.probePrefix
+		l.unsubscribe(askSID)
+		l.sendf("SUB %s.* %s\r\n", c.probePrefix, askSID)
+	}
+	l.sendf("PUB %s %s %d\r\n%s\r\n", subject, reply, len(data), data)
+	l.ping(func() { l.asks.sending = nil })
+	return a, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(l.asks.open, reply)
+	}
+}
+
+func (l *link) nextReply(ctx context.Context, a *ask) ([]byte, error) {
+	c := l.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.await(ctx, func() bool { return len(a.replies) > 0 || a.err != nil || l.err != nil })
+	if len(a.replies) == 0 {
+		return nil, cmp.Or(a.err, l.err, context.Cause(ctx))
+	}
+	reply := a.replies[0]
+	a.replies, a.size = a.replies[1:], a.size-len(reply)
+	return reply, nil
+}
+
+func (s *asks) onReply(f *proto.Frame) {
+	a := s.open[string(f.Subject)]
+	if a == nil || f.Partial || string(f.SID) != askSID {
+		return
+	}
+	switch code, _ := f.Status(); {
+	case code == statusNoResponders:
+		a.err = cmp.Or(a.err, nats.ErrNoResponders)
+	case a.size < maxReplyBytes:
+		a.replies, a.size = append(a.replies, bytes.Clone(f.Data())), a.size+len(f.Data())
+	}
+}
+
+func (s *asks) onRefusal(said proto.ServerError) {
+	s.sending.err = cmp.Or(s.sending.err, fmt.Errorf("%w: %w", ErrRefused, said))
+	s.prefix = "" // It may have been the subscription.
+}
+
+// WithPatience returns a context that ends when the current server has had patience
+// to answer. That time starts once the server has read the link's backlog, and what it
+// has sent by the end is read first. A slow link thus does not pass for a slow server.
+func (c *Conn) WithPatience(ctx context.Context, patience time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(c.ctx, func() { cancel(c.Err()) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l := c.current
+	l.ping(func() {
+		c.after(patience, func() {
+			expire := func() { cancel(fmt.Errorf("no answer within %s: %w", patience, nats.ErrTimeout)) }
+			if l.err != nil || ctx.Err() != nil {
+				expire()
+			} else {
+				l.ping(expire)
+			}
+		})
+	})
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// Examine gives f a stream of its own on a logged-in link, on which to make requests
+// for c's client. If f returns nil, the link is as good as new. Otherwise it is closed.
+func (c *Conn) Examine(ctx context.Context, next *dial.Link, f func(*Conn) error) error {
+	c.mu.Lock()
+	c.probePrefix = cmp.Or(c.probePrefix, c.newProbePrefix())
+	prefix := c.probePrefix // By that, c keeps the requests from the client's wildcards.
+	c.mu.Unlock()
+	trial := New(next, Options{DeadAfter: pendingDeadAfter + 4*next.RTT()}, nil)
+	defer context.AfterFunc(ctx, func() { trial.Abort(context.Cause(ctx)) })()
+
+	trial.probePrefix = prefix
+	l, finished, handedBack := trial.current, false, make(chan error, 1)
+	go func() {
+		trial.mu.Lock()
+		defer trial.mu.Unlock()
+		trial.idle = true
+		for buf := make([]byte, 4<<10); l.err == nil && (!finished || len(l.pings) > 0); {
+			trial.receive(l, buf)
+		}
+		trial.await(trial.ctx, func() bool { return !l.writing })
+		handedBack <- trial.err
+		// The link is taken off the stream without being closed.
+		next.Unread(l.frames.Buffered())
+		trial.links = nil
+		l.timer.Stop()
+		trial.end(ErrClosed)
+	}()
+
+	if err := f(trial); err != nil {
+		trial.Abort(err)
+	}
+	trial.mu.Lock()
+	finished = true
+	l.unsubscribe(askSID)
+	l.ping(nil)
+	trial.mu.Unlock()
+	<-trial.ctx.Done()
+	return <-handedBack
+}

@@ -1,0 +1,67 @@
+package testbed
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/natscout/natscout/internal/testbed/internal/port"
+)
+
+// SplitCluster is a cluster whose routes can be made to fall silent.
+type SplitCluster struct {
+	Nodes  []*Server
+	routes [][]*Proxy // by the node that dials, and the one that it dials
+}
+
+// StartSplitCluster is like [StartCluster], with every route through a [Proxy].
+func StartSplitCluster(tb testing.TB, n int, opts ...Option) *SplitCluster {
+	tb.Helper()
+	c, ports := &SplitCluster{routes: make([][]*Proxy, n)}, make([]int, n)
+	for i := range ports {
+		ports[i] = port.Reserve(tb)
+	}
+	for i := range n {
+		var routes []*url.URL
+		for j := range n {
+			c.routes[i] = append(c.routes[i], StartProxy(tb, port.Addr(ports[j])))
+			if j != i {
+				routes = append(routes, &url.URL{Scheme: "nats", Host: c.routes[i][j].HostPort()})
+			}
+		}
+		join := func(o *server.Options) {
+			o.ServerName, o.Routes = fmt.Sprint("n", i+1), routes
+			// Nothing listens at the advertised address, so no route can go around its proxy.
+			o.Cluster = server.ClusterOpts{Name: "split", Host: port.Host, Port: ports[i], Advertise: port.Addr(port.Reserve(tb)), PoolSize: -1}
+		}
+		c.Nodes = append(c.Nodes, StartServer(tb, append([]Option{join}, opts...)...))
+	}
+	tb.Cleanup(c.Heal)
+	whole := Cluster{tb: tb, nodes: c.Nodes}
+	whole.waitForMesh()
+	if c.Nodes[0].opts.JetStream {
+		Eventually(tb, whole.hasMetaLeader, "no JetStream meta leader")
+	}
+	return c
+}
+
+// Split silences the routes between the given nodes and the others.
+func (c *SplitCluster) Split(side ...*Server) {
+	for i, from := range c.routes {
+		for j, route := range from {
+			if slices.Contains(side, c.Nodes[i]) != slices.Contains(side, c.Nodes[j]) {
+				route.Freeze()
+			}
+		}
+	}
+}
+
+// Heal undoes [SplitCluster.Split].
+func (c *SplitCluster) Heal() {
+	for _, route := range slices.Concat(c.routes...) {
+		route.Thaw()
+	}
+}
