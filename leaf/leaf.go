@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -31,7 +32,8 @@ type Config struct {
 	// remotes in them work beside Remotes; if there are none, the default
 	// LeafNode.ReconnectInterval is 10ms.
 	Options *server.Options
-	// Remotes are the links whose hubs come from discovery. One is required.
+	// Remotes are the links whose hubs come from discovery. [New] takes nil for
+	// a mistake: give an empty list for a node that starts with none.
 	Remotes []Remote
 }
 
@@ -41,7 +43,12 @@ type Config struct {
 type Node struct {
 	*server.Server
 
-	remotes    []*remote
+	reloading sync.Mutex // held while the options or the remotes change
+	released  bool       // guarded by reloading
+	remotes   atomic.Pointer[[]*remote]
+	// interval is the server's LeafNode.ReconnectInterval, which no reload can change.
+	interval time.Duration
+
 	configFile string
 	logFile    func() error // closes the log file that the Options name
 	startup    *startup
@@ -65,7 +72,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 // It waits for the backends as a first connect does, and goes on watching them:
 // call [Node.Shutdown] even if the node never starts. ctx bounds only this call.
 func New(ctx context.Context, cfg Config) (*Node, error) {
-	if len(cfg.Remotes) == 0 {
+	if cfg.Remotes == nil {
 		return nil, errors.New("leaf: no Remote given")
 	}
 	n := &Node{startup: newStartup(), done: make(chan struct{})}
@@ -82,18 +89,16 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 	return n, nil
 }
 
-func (n *Node) build(ctx context.Context, opts *server.Options, remotes []Remote) error {
-	for i, r := range remotes {
-		opened, err := r.open(ctx)
-		if err != nil {
-			return fmt.Errorf("remote %d: %w", i+1, err)
-		}
-		n.remotes = append(n.remotes, opened)
+func (n *Node) build(ctx context.Context, opts *server.Options, wanted []Remote) error {
+	remotes, err := openRemotes(ctx, wanted, nil)
+	n.remotes.Store(&remotes)
+	if err != nil {
+		return err
 	}
 	if opts != nil {
 		n.configFile = opts.ConfigFile
 	}
-	opts, err := serverOptions(opts, n.remotes)
+	opts, err = serverOptions(opts, remotes, 0)
 	if err != nil {
 		return err
 	}
@@ -107,17 +112,17 @@ func (n *Node) build(ctx context.Context, opts *server.Options, remotes []Remote
 	if n.Server, err = server.NewServer(opts); err != nil {
 		return err
 	}
+	n.interval = opts.LeafNode.ReconnectInterval
 	n.SetLoggerV2(log, opts.Debug, opts.Trace, opts.TraceVerbose)
 	return nil
 }
 
 // release ends all that the node owns besides its server.
 func (n *Node) release() {
-	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
-	defer cancel()
-	for _, r := range n.remotes {
-		_ = r.relay.Shutdown(ctx) // it cuts what has not ended by then
-	}
+	n.reloading.Lock()
+	n.released = true
+	n.reloading.Unlock()
+	closeRemotes(*n.remotes.Load(), nil)
 	if n.logFile != nil {
 		_ = n.logFile() // a later logger may have closed it
 	}
@@ -153,11 +158,21 @@ func (n *Node) run() error {
 
 // Snapshots returns the state of each [Remote], in the order given.
 func (n *Node) Snapshots() []failover.Snapshot {
-	snapshots := make([]failover.Snapshot, len(n.remotes))
-	for i, r := range n.remotes {
+	remotes := *n.remotes.Load()
+	snapshots := make([]failover.Snapshot, len(remotes))
+	for i, r := range remotes {
 		snapshots[i] = r.relay.Snapshot()
 	}
 	return snapshots
+}
+
+// Snapshot returns the state of the [Remote] with the given ID, or the zero value
+// if there is none. Unlike a place in [Node.Snapshots], an ID holds across reloads.
+func (n *Node) Snapshot(id string) failover.Snapshot {
+	if r := find(*n.remotes.Load(), id); r != nil {
+		return r.relay.Snapshot()
+	}
+	return failover.Snapshot{}
 }
 
 // Reload reads the configuration file from which the Options came again, and
@@ -176,7 +191,38 @@ func (n *Node) Reload() error {
 // ReloadOptions applies what nats-server can change while it runs. Each
 // [Remote] keeps its link, and opts is not changed.
 func (n *Node) ReloadOptions(opts *server.Options) error {
-	opts, err := serverOptions(opts, n.remotes)
+	n.reloading.Lock()
+	defer n.reloading.Unlock()
+	return n.apply(opts, *n.remotes.Load())
+}
+
+// ReloadConfig is [Node.ReloadOptions] that also replaces the remotes. A running
+// [Remote] whose ID is in cfg stays as it is, with its link. The other running ones
+// are closed, and the rest of cfg's are started. After an error nothing has changed.
+// ctx bounds the wait for new backends. Do not call it from a Config's OnEvent.
+func (n *Node) ReloadConfig(ctx context.Context, cfg Config) error {
+	n.reloading.Lock()
+	defer n.reloading.Unlock()
+	if n.released {
+		return errShutDown
+	}
+	running := *n.remotes.Load()
+	remotes, err := openRemotes(ctx, cfg.Remotes, running)
+	if err != nil {
+		return fmt.Errorf("leaf: %w", err)
+	}
+	if err := n.apply(cfg.Options, remotes); err != nil {
+		closeRemotes(remotes, running)
+		return err
+	}
+	n.remotes.Store(&remotes)
+	closeRemotes(running, remotes)
+	return nil
+}
+
+// apply reloads the server. The caller holds reloading.
+func (n *Node) apply(opts *server.Options, remotes []*remote) error {
+	opts, err := serverOptions(opts, remotes, n.interval)
 	if err == nil {
 		err = n.Server.ReloadOptions(opts)
 	}

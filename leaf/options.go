@@ -1,6 +1,7 @@
 package leaf
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -13,8 +14,9 @@ import (
 const reconnectInterval = 10 * time.Millisecond
 
 // serverOptions returns what the server runs with: a copy of the user's
-// options, with the relays among its remotes.
-func serverOptions(user *server.Options, remotes []*remote) (*server.Options, error) {
+// options, with the relays among its remotes. running is the server's reconnect
+// interval, or 0 before it is built.
+func serverOptions(user *server.Options, remotes []*remote, running time.Duration) (*server.Options, error) {
 	if user == nil {
 		user = new(server.Options)
 	}
@@ -40,7 +42,11 @@ func serverOptions(user *server.Options, remotes []*remote) (*server.Options, er
 	// the relays, since no file lists them.
 	opts.NoSigs, opts.ConfigFile = true, ""
 	// The interval holds for all remotes, and nothing paces a native one.
-	if opts.LeafNode.ReconnectInterval == 0 && len(opts.LeafNode.Remotes) == 0 {
+	switch {
+	case opts.LeafNode.ReconnectInterval != 0:
+	case len(opts.LeafNode.Remotes) > 0 && running == reconnectInterval:
+		return nil, errors.New("adding the first native remote needs a restart, since it changes the reconnect interval")
+	case len(opts.LeafNode.Remotes) == 0 && running != server.DEFAULT_LEAF_NODE_RECONNECT:
 		opts.LeafNode.ReconnectInterval = reconnectInterval
 	}
 	for _, r := range remotes {

@@ -24,7 +24,7 @@ func TestReconnectInterval(t *testing.T) {
 		"the user's":                 {server.LeafNodeOpts{ReconnectInterval: time.Hour}, time.Hour},
 		"left alone for native ones": {server.LeafNodeOpts{Remotes: []*server.RemoteLeafOpts{{}}}, 0},
 	} {
-		opts, err := serverOptions(&server.Options{LeafNode: tc.given}, nil)
+		opts, err := serverOptions(&server.Options{LeafNode: tc.given}, nil, 0)
 		require.NoError(t, err)
 		assert.Equal(t, tc.want, opts.LeafNode.ReconnectInterval, name)
 	}
@@ -49,7 +49,7 @@ func TestSystemAccountComesFromTheOperator(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, parsed.SystemAccount)
 
-	built, err := serverOptions(&server.Options{TrustedOperators: []*jwt.OperatorClaims{claims}}, nil)
+	built, err := serverOptions(&server.Options{TrustedOperators: []*jwt.OperatorClaims{claims}}, nil, 0)
 	require.NoError(t, err)
 	assert.Equal(t, parsed.SystemAccount, built.SystemAccount)
 }

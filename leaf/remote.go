@@ -3,6 +3,8 @@ package leaf
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"time"
@@ -21,6 +23,9 @@ const firstInfoTimeout = time.Minute
 // field is its default, and those besides Upstream mean what they do in
 // [server.RemoteLeafOpts].
 type Remote struct {
+	// ID lets [Node.ReloadConfig] recognize a remote that has not changed, so give
+	// a changed one a new ID. It is optional, and unique within a node.
+	ID string
 	// Upstream says where the hubs come from and how to reach each: its
 	// transport, TLS, login and proxy. A hub's URL names its leaf node or
 	// WebSocket port; 7422 is not assumed. GiveUpAfter, Seamless and
@@ -46,6 +51,49 @@ type remote struct {
 	Remote
 	relay *relay.Relay
 	token string
+}
+
+// openRemotes returns a remote for each of wanted: the running one with its ID,
+// or else a new one. After an error, none of the new ones is open.
+func openRemotes(ctx context.Context, wanted []Remote, running []*remote) ([]*remote, error) {
+	var remotes []*remote
+	for i, w := range wanted {
+		var err error
+		r := find(running, w.ID)
+		switch {
+		case find(remotes, w.ID) != nil:
+			err = errors.New("an earlier remote has the same ID")
+		case r == nil:
+			r, err = w.open(ctx)
+		}
+		if err != nil {
+			closeRemotes(remotes, running)
+			return nil, fmt.Errorf("remote %d: %w", i+1, err)
+		}
+		remotes = append(remotes, r)
+	}
+	return remotes, nil
+}
+
+// closeRemotes stops the relays of those remotes that are not among kept.
+func closeRemotes(remotes, kept []*remote) {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	for _, r := range remotes {
+		if !slices.Contains(kept, r) {
+			_ = r.relay.Shutdown(ctx) // it cuts what has not ended by then
+		}
+	}
+}
+
+// find returns the remote with the given ID, or nil. An empty ID matches none.
+func find(remotes []*remote, id string) *remote {
+	for _, r := range remotes {
+		if id != "" && r.ID == id {
+			return r
+		}
+	}
+	return nil
 }
 
 func (r Remote) open(ctx context.Context) (*remote, error) {

@@ -52,6 +52,9 @@ type service struct {
 	reload   func() error
 	shutdown func(context.Context) error
 	stopped  <-chan struct{} // closed if it ends by itself
+	// A leaf node has these two, and a relay does not.
+	reopenLog func()
+	lameDuck  func() // returns at once; stopped is closed when it is over
 }
 
 func (s *service) checkReady(ctx context.Context) error {
@@ -101,8 +104,16 @@ func (d *daemon) prepare() (err error) {
 
 func (d *daemon) close() { d.opened.close() }
 
-// open adds the backends of a file's sources to cfg. It dials nothing.
+// open is openNamed for sources that are closed with the daemon.
 func (d *daemon) open(cfg *failover.Config, named []config.Source) error {
+	opened, err := d.openNamed(cfg, named)
+	d.opened = append(d.opened, opened...)
+	return err
+}
+
+// openNamed adds the backends of a file's sources to cfg. It dials nothing. The
+// caller closes the result, even after an error.
+func (d *daemon) openNamed(cfg *failover.Config, named []config.Source) (opened sources, err error) {
 	var errs []error
 	for _, n := range named {
 		s, err := source.Schemes(d.getenv).Open(n.URL)
@@ -110,11 +121,11 @@ func (d *daemon) open(cfg *failover.Config, named []config.Source) error {
 			errs = append(errs, n.Errorf("%w", err))
 			continue
 		}
-		d.opened = append(d.opened, s)
+		opened = append(opened, s)
 		cfg.Backends = append(cfg.Backends, s.Backend)
 	}
 	numberNamesakes(cfg.Backends)
-	return errors.Join(errs...)
+	return opened, errors.Join(errs...)
 }
 
 // observe sends cfg's events to log and to a new collector.
@@ -127,9 +138,9 @@ func (d *daemon) observe(cfg *failover.Config, log *slog.Logger, labels promethe
 
 // serve runs what start returns until ctx ends, and then shuts it down.
 func (d *daemon) serve(ctx context.Context, start func(context.Context) (service, error)) error {
-	hangup := make(chan os.Signal, 1)
-	signal.Notify(hangup, syscall.SIGHUP)
-	defer signal.Stop(hangup)
+	signals := make(chan os.Signal, 3) // room for one of each
+	signal.Notify(signals, syscall.SIGHUP, reopenLogSignal, lameDuckSignal)
+	defer signal.Stop(signals)
 
 	var running atomic.Pointer[service]
 	running.Store(&service{health: func() error { return errors.New("starting") }})
@@ -150,21 +161,46 @@ func (d *daemon) serve(ctx context.Context, start func(context.Context) (service
 		return err
 	}
 	running.Store(&s)
+	inLameDuck, terminated := false, ctx.Done()
 	for {
 		select {
-		case <-hangup:
-			if err := s.reload(); err != nil {
-				d.log.Error("not reloaded", "error", err.Error())
-			} else {
-				d.log.Info("reloaded")
+		case sig := <-signals:
+			switch {
+			case sig == syscall.SIGHUP:
+				d.reload(s)
+			case sig == reopenLogSignal && s.reopenLog != nil:
+				s.reopenLog()
+			case sig == lameDuckSignal && s.lameDuck != nil:
+				inLameDuck = true
+				running.Store(&service{health: func() error { return errors.New("in lame duck mode") }})
+				s.lameDuck()
+			default:
+				d.log.Warn("only a leaf node acts on this signal", "signal", sig.String())
 			}
 		case <-s.stopped:
-			return errors.New("the server has stopped")
-		case <-ctx.Done():
-			running.Store(&service{health: func() error { return errors.New("shutting down") }})
-			return d.stop(context.WithoutCancel(ctx), s)
+			if !inLameDuck {
+				return errors.New("the server has stopped")
+			}
+			d.log.Info("stopped")
+			return nil
+		case <-terminated:
+			if !inLameDuck {
+				running.Store(&service{health: func() error { return errors.New("shutting down") }})
+				return d.stop(context.WithoutCancel(ctx), s)
+			}
+			// Like nats-server, finish: Kubernetes sends SIGTERM right after a preStop hook.
+			d.log.Info("stopping when lame duck mode is over")
+			terminated = nil
 		}
 	}
+}
+
+func (d *daemon) reload(s service) {
+	if err := s.reload(); err != nil {
+		d.log.Error("not reloaded", "error", err.Error())
+		return
+	}
+	d.log.Info("reloaded")
 }
 
 func (d *daemon) stop(ctx context.Context, s service) error {

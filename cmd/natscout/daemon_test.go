@@ -126,7 +126,6 @@ func TestLeafReloads(t *testing.T) {
 	}
 
 	reload("two", "hub: false", "msg=reloaded")
-	reload("three", "hub: true", "the remotes have changed")
 	reload("three", "hbu: true", "unknown key")
 	awaitAnswer(t, daemonClient(t, url, nats.Token("two")), hub)
 	_, err := nats.Connect(url, nats.Token("three"))

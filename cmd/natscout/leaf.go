@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
-	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/config"
 	"github.com/natscout/natscout/leaf"
 )
@@ -34,7 +32,8 @@ FILE is a nats-server configuration. Its remotes may name sources:
     ]
   }
 
-SIGHUP reloads the server's own settings. A change of remotes needs a restart.`,
+SIGHUP applies a changed file, and a remote that has not changed keeps its link.
+SIGUSR1 reopens the log file, and SIGUSR2 starts lame duck mode.`,
 		Example: `  natscout leaf --config leaf.conf --check
   natscout leaf --config leaf.conf --http 9090 --json`,
 	}
@@ -51,53 +50,64 @@ SIGHUP reloads the server's own settings. A change of remotes needs a restart.`,
 		if err != nil {
 			return d.invalid(err)
 		}
-		for i, r := range c.Remotes {
-			err = errors.Join(err, d.open(&c.Remotes[i].Upstream, r.Sources))
-		}
+		links, err := d.openLinks(c, nil)
 		if err != nil {
 			return d.invalid(err)
 		}
+		l := &leafDaemon{daemon: d}
+		l.state.Store(&leafState{links, len(c.Options.LeafNode.Remotes)})
+		defer func() { closeLinks(l.state.Load().links) }()
 		if d.check {
-			return d.checkLeaf(c)
+			return d.checkLeaf(c, links)
 		}
-		return d.serve(cmd.Context(), func(ctx context.Context) (service, error) { return d.startLeaf(ctx, c) })
+		return d.serve(cmd.Context(), func(ctx context.Context) (service, error) { return l.start(ctx, c) })
 	}
 	return cmd
 }
 
-func (d *daemon) checkLeaf(c *config.Leaf) error {
+func (d *daemon) checkLeaf(c *config.Leaf, links []*hubLink) error {
 	if err := c.Check(); err != nil {
 		return d.invalid(err, c.Warnings...)
 	}
-	links := make([]string, len(c.Remotes))
-	for i, r := range c.Remotes {
-		links[i] = "account " + cmp.Or(r.LocalAccount, server.DEFAULT_GLOBAL_ACCOUNT) + " to " + backendNames(r.Upstream)
+	var parts []string
+	describe := func(account, hubs string) {
+		parts = append(parts, "account "+cmp.Or(account, server.DEFAULT_GLOBAL_ACCOUNT)+" to "+hubs)
 	}
-	return d.reportValid("a leaf node that links "+strings.Join(links, "; "), c.Warnings)
+	for _, link := range links {
+		describe(link.remote.LocalAccount, backendNames(link.remote.Upstream))
+	}
+	for _, r := range c.Options.LeafNode.Remotes {
+		describe(r.LocalAccount, "a native remote")
+	}
+	return d.reportValid("a leaf node that links "+cmp.Or(strings.Join(parts, "; "), "nothing"), c.Warnings)
 }
 
-func (d *daemon) startLeaf(ctx context.Context, c *config.Leaf) (service, error) {
-	var node *leaf.Node
-	var track []func()
-	remotes := make([]leaf.Remote, len(c.Remotes))
-	for i, r := range c.Remotes {
-		number := strconv.Itoa(i + 1)
-		collector := d.observe(&r.Upstream, d.log.With("remote", number), prometheus.Labels{"remote": number})
-		track = append(track, func() { collector.Track(func() failover.Snapshot { return node.Snapshots()[i] }) })
-		remotes[i] = r.Remote
-	}
-	node, err := leaf.New(ctx, leaf.Config{Options: c.Options, Remotes: remotes})
+// leafDaemon is a leaf node with what the command keeps for its remotes.
+type leafDaemon struct {
+	*daemon
+	node  *leaf.Node
+	state atomic.Pointer[leafState] // HTTP requests read it during a reload
+}
+
+// leafState is what a reload replaces.
+type leafState struct {
+	links   []*hubLink
+	natives int // how many remotes nats-server dials itself
+}
+
+func (l *leafDaemon) start(ctx context.Context, c *config.Leaf) (service, error) {
+	links := l.state.Load().links
+	node, err := leaf.New(ctx, leafConfig(c, links))
 	if err != nil {
 		return service{}, c.Scrub(err)
 	}
-	d.logLeaf(node, c)
+	l.node = node
+	l.logLeaf(node, c)
 	if err := node.Start(); err != nil {
 		return service{}, err
 	}
-	for _, start := range track {
-		start()
-	}
-	d.log.Info("leaf node is listening", "url", node.ClientURL())
+	l.publishLinks(links)
+	l.log.Info("leaf node is listening", "url", node.ClientURL())
 
 	stopped := make(chan struct{})
 	go func() {
@@ -105,16 +115,11 @@ func (d *daemon) startLeaf(ctx context.Context, c *config.Leaf) (service, error)
 		node.WaitForShutdown()
 	}()
 	return service{
-		stopped: stopped,
-		health: func() error {
-			for i, s := range node.Snapshots() {
-				if !s.Connected {
-					return fmt.Errorf("remote %d has no hub", i+1)
-				}
-			}
-			return nil
-		},
-		reload: func() error { return d.reloadLeaf(node, c) },
+		stopped:   stopped,
+		health:    l.health,
+		reload:    func() error { return l.reloadFile(ctx) },
+		reopenLog: node.ReOpenLogFile,
+		lameDuck:  func() { go node.LameDuckShutdown() }, // it ends with the server
 		shutdown: func(ctx context.Context) error {
 			go node.Shutdown() // it ends with the process if ctx ends first
 			select {
@@ -127,19 +132,42 @@ func (d *daemon) startLeaf(ctx context.Context, c *config.Leaf) (service, error)
 	}, nil
 }
 
-// reloadLeaf applies the whole file or none of it.
-func (d *daemon) reloadLeaf(node *leaf.Node, started *config.Leaf) error {
-	c, err := config.LoadLeaf(d.file)
+func (l *leafDaemon) health() error {
+	state := l.state.Load()
+	for _, link := range state.links {
+		if !l.node.Snapshot(link.remote.ID).Connected {
+			return fmt.Errorf("remote %d has no hub", link.number)
+		}
+	}
+	// nats-server does not say which remote a link belongs to, so they are counted.
+	if state.natives > 0 && l.node.NumLeafNodes() < len(state.links)+state.natives {
+		return errors.New("a native remote has no hub")
+	}
+	return nil
+}
+
+// reloadFile applies the whole file or none of it.
+func (l *leafDaemon) reloadFile(ctx context.Context) error {
+	c, err := config.LoadLeaf(l.file)
 	if err != nil {
 		return err
 	}
-	if !c.SameRemotes(started) {
-		return errors.New("the remotes have changed, which needs a restart; nothing was applied")
+	running := l.state.Load().links
+	links, err := l.openLinks(c, running)
+	if err != nil {
+		return err
 	}
-	if err := node.ReloadOptions(c.Options); err != nil {
+	if err := l.node.ReloadConfig(ctx, leafConfig(c, links)); err != nil {
+		closeLinks(linksExcept(links, running))
 		return c.Scrub(err)
 	}
-	d.logLeaf(node, c)
+	l.state.Store(&leafState{links, len(c.Options.LeafNode.Remotes)})
+	for _, link := range linksExcept(running, links) {
+		l.registry.Unregister(link.collector)
+	}
+	closeLinks(linksExcept(running, links))
+	l.publishLinks(linksExcept(links, running))
+	l.logLeaf(l.node, c)
 	return nil
 }
 

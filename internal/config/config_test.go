@@ -168,7 +168,7 @@ func TestTimingAndProfiles(t *testing.T) {
 }
 
 func TestErrors(t *testing.T) {
-	const secret = "s3cr3t"
+	const secret, source = "s3cr3t", `sources: "dns://hub:1", `
 	ok := remote("")
 	for _, c := range []struct{ file, want string }{
 		{remote("ws_compressoin: true"), `main.conf:4: unknown key "ws_compressoin"; the nearest valid one is "ws_compression"`},
@@ -182,25 +182,29 @@ func TestErrors(t *testing.T) {
 		{"include main.conf\n" + ok, `main.conf:1: includes are nested`},
 		{"include bom.conf\n" + ok, `bom.conf:1: save an included file as UTF-8`},
 		{"port: x\n" + ok, `main.conf:1: "port" has a value of the wrong type`},
-		{remote("compression: s2_auto"), `main.conf:4: "compression" is not supported`},
-		{remote("jetstream_cluster_migrate: true"), `main.conf:4: "jetstream_cluster_migrate" is not supported`},
-		{remote("tls { pinned_certs: [a] }"), `main.conf:4: "pinned_certs" is not supported`},
+		{remote("compression: zip"), `main.conf:4: unsupported compression mode "zip"`},
+		{remote(`compression { rtt_thresholds: ["9ms", "1ms"] }`), `main.conf:4: RTT threshold values`},
+		{remote("compression { mdoe: best }"), `main.conf:4: unknown key "mdoe"; the nearest valid one is "mode"`},
+		{remote(source + "jetstream_cluster_migrate: true"), `main.conf:4: "jetstream_cluster_migrate" is for native remotes`},
+		{remote(source + "tls { ocsp_peer: true }"), `main.conf:4: "ocsp_peer" is for native remotes`},
+		{remote(source + "tls { " + pins + " }"), `main.conf:4: "pinned_certs" is for native remotes`},
+		{"leaf { tls { " + pins + " }\nremotes [ {" + source + "} ] }", `main.conf:2: "pinned_certs" is for native remotes`},
+		{remote("tls { verify_cert_and_check_known_urls: true }"), `main.conf:4: verify_cert_and_check_known_urls not supported`},
 		{remote("tls { ca_file: missing.pem }"), `main.conf:4: open missing.pem`},
-		{remote("URLS: [b]"), `main.conf:4: "URLS" repeats "url"`},
+		{remote("user: a, USERNAME: b"), `main.conf:4: "user" repeats "USERNAME"`},
 		{remote("timeout: 5m"), `main.conf:4: "timeout" must be a duration`},
 		{remote("selector: best"), `main.conf:4: "selector" must be one of`},
 		{remote("selector: random, no_randomize: true"), `contradicts`},
-		{remote("deny_imports: 'a..b'"), `not a subject`},
+		{remote("deny_imports: 'a..b'"), `main.conf:4: subject "a..b" is not a valid subject`},
 		{"accounts { APP {} }\n" + remote("account: app"), `main.conf:5: there is no account "app"; the nearest is "APP"`},
-		{remote("disabled: true"), `no enabled remote`},
-		{"", `no enabled remote`},
-		{"leaf { remotes [ {hub: true} ] }", `main.conf:1: no servers are named`},
-		{"leaf { remotes: {url: a} }", `must be a list`},
+		{"# nothing\n", `main.conf: the file is empty`},
+		{"leaf { remotes [ {selector: random} ] }", `main.conf:1: no servers are named`},
+		{"leaf { remotes: {url: a} }", `main.conf:1: Expected remotes field to be an array`},
 		{"a: 1\nleaf { remotes [", `main.conf:2: syntax error`},
 		{ok + strings.Repeat("#", MaxSize), `larger than 4 MiB`},
 		{"a: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), `too deeply nested`},
-		{remote("nkey: " + secret), `main.conf:4: "nkey" must be a user's seed`},
-		{remote("credentials: " + secret), `main.conf:4: "credentials" must be the path of a file`},
+		{remote("nkey: " + secret), `main.conf:4: Remote leafnode nkey is not a valid seed`},
+		{remote(source + "credentials: " + secret), `main.conf:4: "credentials" must be the path of a file`},
 		{remote("password: $" + secret), `main.conf:4: the variable can not be found`},
 		{remote("password: $HUB_PASSWORD"), `main.conf:4: $HUB_PASSWORD can not be found`},
 		{remote(`proxy { url: "http://u:` + secret + `@p:x" }`), `main.conf:4: "proxy" needs a "url"`},
@@ -240,10 +244,13 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestSameRemotes(t *testing.T) {
-	l := load(t, remote("hub: true, token: a"))
-	assert.True(t, l.SameRemotes(load(t, "debug: true\n"+remote("token: a\n\nhub: true"))))
-	assert.False(t, l.SameRemotes(load(t, remote("hub: true, token: b"))))
+func TestIDsFollowWhatARemoteSays(t *testing.T) {
+	id := func(file string) string { return load(t, file).Remotes[0].ID }
+	first := id(remote("hub: true, token: a"))
+	assert.Equal(t, first, id("debug: true\n"+remote("token: a\n\nhub: true # a comment")))
+	assert.NotEqual(t, first, id(remote("hub: true, token: b")))
+	twice := load(t, "leaf { remotes [ {url: a}, {url: a} ] }").Remotes
+	assert.NotEqual(t, twice[0].ID, twice[1].ID)
 }
 
 func TestRelay(t *testing.T) {
@@ -254,12 +261,14 @@ func TestRelay(t *testing.T) {
 	assert.Equal(t, "nats://a:7422", listed(t, c.Upstream)[0].URL)
 
 	for file, want := range map[string]string{
-		`relay { url: a, listen: "0.0.0.0:1" }`: `not loopback, needs "local_token"`,
-		`relay { url: a, token: t }`:            `lending a login needs "local_token"`,
-		`relay { url: "nats://u:p@a" }`:         `needs "local_token"`,
-		`relay { url: a, listen: 70000 }`:       `must be host:port`,
-		`relay { url: a, account: A }`:          `unknown key "account"`,
-		`rleay { url: a }`:                      `the nearest valid one is "relay"`,
+		`relay { url: a, listen: "0.0.0.0:1" }`:            `not loopback, needs "local_token"`,
+		`relay { url: a, token: t }`:                       `lending a login needs "local_token"`,
+		`relay { url: "nats://u:p@a" }`:                    `needs "local_token"`,
+		`relay { url: a, listen: 70000 }`:                  `must be host:port`,
+		`relay { url: a, account: A }`:                     `unknown key "account"`,
+		`relay { url: a, compression: on }`:                `"compression" needs "leaf: true"`,
+		`relay { url: a, local_token: t, creds: missing }`: `"creds" must be the path of a file`,
+		`rleay { url: a }`:                                 `the nearest valid one is "relay"`,
 	} {
 		_, err := LoadRelay(write(t, file))
 		assert.ErrorContains(t, err, want, file)

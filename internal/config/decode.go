@@ -23,6 +23,8 @@ var keyName = regexp.MustCompile(`^[\pL_][\pL\pN_. -]{0,39}$`)
 type decoder struct {
 	errs     []error
 	warnings []error
+	// missing are files that are read for each attempt, and so may appear later.
+	missing []error
 }
 
 func (d *decoder) fail(n *node, format string, args ...any) {
@@ -36,7 +38,10 @@ func (d *decoder) invalid(n *node, format string, args ...any) {
 	d.fail(n, "%s %s", showKey(n.key), fmt.Sprintf(format, args...))
 }
 
-func (d *decoder) err() error { return errors.Join(d.errs...) }
+func (d *decoder) err() error {
+	all := slices.Concat(d.errs, d.missing)
+	return errors.Join(all[:min(len(all), maxErrors)]...)
+}
 
 // fields holds a reader for each key of a block. Aliases follow the key's name,
 // after spaces.
@@ -72,7 +77,7 @@ func (d *decoder) fields(n *node, f fields) {
 }
 
 func (d *decoder) unknown(n *node, valid []string) {
-	if len(d.errs) == maxErrors {
+	if len(d.errs) >= maxErrors {
 		return
 	}
 	if len(valid) == 0 || !keyName.MatchString(n.key) {
@@ -89,45 +94,42 @@ func showKey(key string) string {
 	return `"` + key + `"`
 }
 
-// unsupported reads a key of nats-server's that may only be switched off.
-func (d *decoder) unsupported(why string) func(*node) {
-	return func(n *node) {
-		if off, ok := n.value.(bool); !ok || off {
-			d.invalid(n, "is not supported: %s", why)
-		}
+// nativeOnly reads a key that has an effect only where nats-server does the dialling.
+func (d *decoder) nativeOnly(n *node) {
+	if n.value != false {
+		d.invalid(n, "is for native remotes, which have only nats-server's keys")
 	}
 }
 
-func (d *decoder) block(n *node) block {
-	b, ok := n.value.(block)
+// as returns n's value, and reports it with advice if it is not a T.
+func as[T any](d *decoder, n *node, advice string) T {
+	v, ok := n.value.(T)
 	if !ok {
-		d.invalid(n, "must be a block in { }")
+		d.invalid(n, "must be %s", advice)
 	}
-	return b
+	return v
 }
+
+func (d *decoder) block(n *node) block { return as[block](d, n, "a block in { }") }
 
 func (d *decoder) text(to *string) func(*node) {
-	return func(n *node) {
-		var ok bool
-		if *to, ok = n.value.(string); !ok {
-			d.invalid(n, "must be a string: put it in quotes")
-		}
-	}
+	return func(n *node) { *to = as[string](d, n, "a string: put it in quotes") }
 }
 
-// each reads a string or a list of strings.
-func (d *decoder) each(visit func(n *node, s string)) func(*node) {
+func (d *decoder) flag(to *bool) func(*node) {
+	return func(n *node) { *to = as[bool](d, n, "true or false, without quotes") }
+}
+
+// urls reads a string or a list of strings.
+func (d *decoder) urls(to *[]Source) func(*node) {
 	return func(n *node) {
 		items, ok := n.value.(list)
 		if !ok {
 			items = list{n}
 		}
 		for _, item := range items {
-			if s, ok := item.value.(string); ok {
-				visit(item, s)
-			} else {
-				d.invalid(item, "must be a string or a list of strings")
-			}
+			url := as[string](d, item, "a string or a list of strings")
+			*to = append(*to, Source{item.Place, strings.TrimSpace(url)})
 		}
 	}
 }
@@ -144,15 +146,6 @@ func (d *decoder) choice(to *string, words ...string) func(*node) {
 			return
 		}
 		*to = s
-	}
-}
-
-func (d *decoder) flag(to *bool) func(*node) {
-	return func(n *node) {
-		var ok bool
-		if *to, ok = n.value.(bool); !ok {
-			d.invalid(n, "must be true or false, without quotes")
-		}
 	}
 }
 

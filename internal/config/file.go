@@ -29,14 +29,8 @@ const maxIncludeDepth = 16
 
 var (
 	includeLine = regexp.MustCompile(`(?im)^((?:[^#\n]*[{;,])?[ \t]*include[ \t]+)("[^"\n]*"|'[^'\n]*'|[^\s;,}]+)`)
-
-	// Package conf quotes what it cannot read, and that may be a password.
-	syntaxError   = regexp.MustCompile(`(?s)Parse error on line (\d+): '(.*)'$`)
-	variableError = regexp.MustCompile(`(?s)variable reference for '(.*?)' on line (\d+) (can not be found|could not be parsed)`)
-	variableName  = regexp.MustCompile(`^[A-Z][A-Z_]*[0-9]?$`)
-	includeError  = regexp.MustCompile(`(?s)^error parsing include file '(.*?)', (.*)`)
-	found         = regexp.MustCompile(`(?s),? but (got|found) .*`)
-	quoted        = regexp.MustCompile(`(?s) '.*'`)
+	// variableName is what may be echoed: any other word after a $ can be a password.
+	variableName = regexp.MustCompile(`^[A-Z][A-Z_]*[0-9]?$`)
 )
 
 // parse reads the file at path, with its includes and variables resolved.
@@ -142,23 +136,32 @@ func anchorIncludes(path, data string) string {
 	})
 }
 
-// explainSyntax restates an error of package conf.
+// explainSyntax restates an error of package conf without what it quotes, since
+// that may be a password.
 func explainSyntax(path, msg string) error {
-	if m := includeError.FindStringSubmatch(msg); m != nil {
-		if strings.HasPrefix(m[2], "open ") {
-			return Place{File: path}.Errorf("include: %s", text.Escape(m[2]))
+	at := Place{File: path}
+	if rest, ok := strings.CutPrefix(msg, "error parsing include file '"); ok {
+		name, cause, _ := strings.Cut(rest, "', ")
+		if strings.HasPrefix(cause, "open ") {
+			return at.Errorf("include: %s", text.Escape(cause))
 		}
-		return explainSyntax(includedPath(path, m[1]), m[2])
+		return explainSyntax(includedPath(path, name), cause)
 	}
-	if m := variableError.FindStringSubmatch(msg); m != nil {
-		name := "the variable"
-		if variableName.MatchString(m[1]) {
-			name = "$" + m[1]
+	summary, quoted, _ := strings.Cut(msg, " '")
+	if strings.HasSuffix(summary, "variable reference for") {
+		name, rest, _ := strings.Cut(quoted, "' on line ")
+		_, _ = fmt.Sscan(rest, &at.Line) // without a line, the file is named
+		shown, fault := "the variable", "could not be parsed"
+		if variableName.MatchString(name) {
+			shown = "$" + name
 		}
-		return Place{path, atoi(m[2])}.Errorf("%s %s: define it, or quote a value that starts with $", name, m[3])
+		if !strings.Contains(rest, fault) {
+			fault = "can not be found"
+		}
+		return at.Errorf("%s %s: define it, or quote a value that starts with $", shown, fault)
 	}
-	if m := syntaxError.FindStringSubmatch(msg); m != nil {
-		return Place{path, atoi(m[1])}.Errorf("syntax error: %s", text.Excerpt(found.ReplaceAllString(m[2], "")))
+	if _, err := fmt.Sscanf(summary, "Parse error on line %d:", &at.Line); err == nil {
+		summary = echoedValue.ReplaceAllString(strings.TrimSuffix(quoted, "'"), "")
 	}
-	return fmt.Errorf("%s: syntax error: %s", Place{File: path}, text.Excerpt(quoted.ReplaceAllString(msg, "")))
+	return at.Errorf("syntax error: %s", text.Excerpt(summary))
 }

@@ -1,7 +1,8 @@
 package config
 
 import (
-	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -12,15 +13,17 @@ import (
 
 // Leaf is the configuration of a leaf node.
 type Leaf struct {
-	// Options are the embedded server's. They have no remotes.
+	// Options are the embedded server's, with the remotes that stay native.
 	Options *server.Options
-	// Remotes leaves out the disabled ones, and is never empty.
+	// Remotes are the other enabled ones. Each has an ID that changes with what
+	// the file says about it.
 	Remotes []Remote
-	// Warnings are what nats-server would log about the file.
+	// Warnings are what nats-server would log about the file, and why a remote
+	// stays native.
 	Warnings []error
 
-	root    *node // without the remotes
-	remotes []byte
+	file  Place
+	whole *native // knows the file's secrets
 }
 
 // Remote is one entry of the remotes list.
@@ -30,30 +33,21 @@ type Remote struct {
 	Sources []Source
 }
 
-// LoadLeaf reads a nats-server configuration with at least one remote. It dials
-// nothing.
+// LoadLeaf reads a nats-server configuration. It dials nothing.
 func LoadLeaf(path string) (*Leaf, error) {
 	root, err := parse(path)
 	if err != nil {
 		return nil, err
 	}
+	if len(root.children()) == 0 { // a reload would otherwise drop all remotes for a half-written file
+		return nil, root.Errorf("the file is empty")
+	}
 	var d decoder
-	remotes := d.takeRemotes(root)
-	l := &Leaf{Options: d.options(root), root: root, remotes: render(&node{value: block{remotes}}).text}
-	items, ok := remotes.value.(list)
-	if !ok {
-		d.invalid(remotes, "must be a list in [ ]")
-	}
-	for _, n := range items {
-		if r, enabled := d.remote(n, l.Options); enabled {
-			l.Remotes = append(l.Remotes, r)
-		}
-	}
-	if len(l.Options.LeafNode.TLSPinnedCerts) > 0 {
-		d.fail(remotes, `"pinned_certs" in the leaf block's "tls" is not supported: it would not be applied to hubs`)
-	}
-	if len(l.Remotes) == 0 && len(d.errs) == 0 {
-		d.fail(remotes, `there is no enabled remote: add leaf { remotes [ {url: "nats://hub:7422"} ] }`)
+	l := &Leaf{file: root.Place, whole: render(root)}
+	remotes := takeRemotes(root)
+	l.Options = d.options(root)
+	for _, n := range remotes {
+		d.addRemote(l, n)
 	}
 	if err := d.err(); err != nil {
 		return nil, err
@@ -62,25 +56,16 @@ func LoadLeaf(path string) (*Leaf, error) {
 	return l, nil
 }
 
-// SameRemotes reports whether both files say the same about their remotes.
-func (l *Leaf) SameRemotes(other *Leaf) bool {
-	return bytes.Equal(l.remotes, other.remotes) && l.Options.LeafNode.DialTimeout == other.Options.LeafNode.DialTimeout
-}
-
 // Check reports what nats-server finds only as it builds a server, such as
 // options that contradict each other. It neither listens nor dials, and so
 // leaves out a server with an account resolver.
 func (l *Leaf) Check() error {
-	opts := new(decoder).options(l.root)
-	if opts.AccountResolver != nil {
+	if l.Options.AccountResolver != nil {
 		return nil
 	}
-	opts.NoLog, opts.NoSigs = true, true
-	s, err := server.NewServer(opts)
-	if err != nil {
+	if err := validate(l.Options.Clone()); err != nil {
 		return l.Scrub(err)
 	}
-	s.Shutdown()
 	return nil
 }
 
@@ -88,55 +73,72 @@ func (l *Leaf) Check() error {
 // secrets and the values that a refused reload would print.
 func (l *Leaf) Scrub(err error) error {
 	msg, _, _ := strings.Cut(err.Error(), ": old=")
-	return l.root.Errorf("%s", render(l.root).scrub(msg))
+	return l.file.Errorf("%s", l.whole.scrub(msg))
 }
 
-// takeRemotes returns the remotes, and leaves an empty list in their place.
-func (d *decoder) takeRemotes(root *node) *node {
-	none := &node{Place: root.Place, key: "remotes", value: list{}}
-	taken := none
+// takeRemotes returns the remotes, and leaves empty lists in their place.
+func takeRemotes(root *node) (taken list) {
 	for _, top := range root.children() {
-		if !top.is("leaf", "leafnodes") {
-			continue
-		}
 		for _, n := range top.children() {
-			if !n.is("remotes") {
-				continue
+			if items, ok := n.value.(list); ok && top.is("leaf", "leafnodes") && n.is("remotes") {
+				taken, n.value = append(taken, items...), list{}
 			}
-			if taken != none {
-				d.invalid(n, "repeats the one at %s", taken.Place)
-			}
-			taken, n.value = &node{Place: n.Place, key: n.key, value: n.value}, list{}
 		}
 	}
 	return taken
 }
 
-func (d *decoder) remote(n *node, opts *server.Options) (r Remote, enabled bool) {
-	var disabled bool
+// addRemote adds the remote n to l. One that only nats-server can read stays native.
+func (d *decoder) addRemote(l *Leaf, n *node) {
+	var own, stock decoder
+	r, disabled := own.remote(n, l.Options)
+	var asNative *server.RemoteLeafOpts
+	if len(own.errs) > 0 {
+		asNative = stock.nativeRemote(n)
+		stock.compression(n.entry("compression")) // nats-server's parser takes any mode
+	}
+	switch {
+	case len(stock.errs) > 0:
+		d.errs = append(d.errs, slices.Concat(own.errs, own.missing)...)
+	case disabled:
+	case asNative != nil:
+		l.Options.LeafNode.Remotes = append(l.Options.LeafNode.Remotes, asNative)
+		d.warnings = append(d.warnings, fmt.Errorf("%w; this remote stays native: nats-server dials it, without natscout", own.errs[0]))
+	case len(r.Sources) > 0 && len(own.missing) > 0:
+		d.errs = append(d.errs, own.missing...)
+	default:
+		r.ID = fmt.Sprintf("%x", sha256.Sum256(render(n).text))
+		for slices.ContainsFunc(l.Remotes, func(other Remote) bool { return other.ID == r.ID }) {
+			r.ID += "+" // the file has the same remote twice
+		}
+		l.Remotes = append(l.Remotes, r)
+		d.warnings = append(d.warnings, own.missing...)
+	}
+	if len(d.errs) == 0 {
+		d.checkAccount(n.entry("account", "local"), r.LocalAccount, l.Options)
+	}
+}
+
+func (d *decoder) remote(n *node, opts *server.Options) (r Remote, disabled bool) {
 	var u upstream
 	u.patience = opts.LeafNode.DialTimeout
-	account := n
 	d.fields(n, d.upstreamFields(&u).with(fields{
-		"account local": func(n *node) {
-			account = n
-			d.text(&r.LocalAccount)(n)
-		},
+		"account local":                     d.text(&r.LocalAccount),
 		"hub":                               d.flag(&r.Hub),
-		"deny_imports deny_import":          d.subjects(&r.DenyImports),
-		"deny_exports deny_export":          d.subjects(&r.DenyExports),
+		"deny_imports deny_import":          func(n *node) { r.DenyImports = d.nativeEntry(n).DenyImports },
+		"deny_exports deny_export":          func(n *node) { r.DenyExports = d.nativeEntry(n).DenyExports },
 		"isolate isolate_leafnode_interest": d.flag(&r.LocalIsolation),
 		"request_isolation":                 d.flag(&r.RequestIsolation),
 		"disabled":                          d.flag(&disabled),
-		"compression":                       d.compression,
 
-		"jetstream_cluster_migrate js_cluster_migrate": d.unsupported("nats-server does not see a dial of a hub fail"),
+		"jetstream_cluster_migrate js_cluster_migrate": d.nativeOnly,
 	}))
-	r.Upstream, r.Sources = d.upstream(n, &u, true)
-	if len(d.errs) == 0 {
-		d.checkAccount(account, r.LocalAccount, opts)
+	if len(opts.LeafNode.TLSPinnedCerts) > 0 && !disabled {
+		d.nativeOnly(n.with("pinned_certs", true))
 	}
-	return r, !disabled
+	r.Upstream, r.Sources = d.upstream(n, &u, true)
+	r.Compression = u.compression
+	return r, disabled
 }
 
 func (d *decoder) checkAccount(n *node, name string, opts *server.Options) {
@@ -152,25 +154,5 @@ func (d *decoder) checkAccount(n *node, name string, opts *server.Options) {
 	}
 	if name != "" && !slices.Contains(names, name) {
 		d.fail(n, "there is no account %s; the nearest is %q", showKey(name), nearest(name[:min(len(name), 64)], names))
-	}
-}
-
-func (d *decoder) subjects(to *[]string) func(*node) {
-	return d.each(func(n *node, subject string) {
-		if !server.IsValidSubject(subject) {
-			d.invalid(n, "has %q, which is not a subject", subject)
-		}
-		*to = append(*to, subject)
-	})
-}
-
-// compression accepts nats-server's ways to switch S2 off.
-func (d *decoder) compression(n *node) {
-	mode := n.value
-	if b, ok := mode.(block); ok && len(b) == 1 && b[0].is("mode") {
-		mode = b[0].value
-	}
-	if s, _ := mode.(string); mode != false && !slices.Contains([]string{"off", "disabled", "false"}, strings.ToLower(s)) {
-		d.invalid(n, `is not supported: S2 is always off; use "ws_compression" with a ws or wss hub`)
 	}
 }

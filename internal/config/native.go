@@ -16,9 +16,15 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
+// tlsKeys are the keys of nats-server's tls block.
+const tlsKeys = `allow_insecure_cipher_suites ca_certs_match ca_file cert_file cert_match cert_match_by
+	cert_match_skip_invalid cert_store certificates certs cipher_suites connection_rate_limit curve_preferences
+	first handshake_first immediate insecure key_file min_version ocsp_peer pinned_certs timeout verify
+	verify_and_map verify_cert_and_check_known_urls`
+
 var (
-	nativeError = regexp.MustCompile(`(?s)^:(\d+):-?\d+: (.*)`)
-	echoedValue = regexp.MustCompile(`(?s),? (but )?got .*`)
+	// echoedValue is where nats-server quotes what it cannot read, which may be a password.
+	echoedValue = regexp.MustCompile(`(?s),? (got|but got|but found) .*`)
 	secretKey   = regexp.MustCompile(`(?i)pass|token|seed|secret|key$|jwt|sentinel|^ek$`)
 )
 
@@ -145,11 +151,53 @@ func (d *decoder) options(root *node) *server.Options {
 	return opts
 }
 
+// nativeEntry has nats-server read a remote that holds only entry. An empty
+// string stands for the default, and an error leaves the result empty.
+func (d *decoder) nativeEntry(entry *node) *server.RemoteLeafOpts {
+	if entry.value == "" {
+		return new(server.RemoteLeafOpts)
+	}
+	return d.nativeRemote(entry.with("", block{entry}))
+}
+
+// nativeRemote has nats-server read the block n as its only remote.
+func (d *decoder) nativeRemote(n *node) *server.RemoteLeafOpts {
+	opts := d.options(n.with("", block{n.with("leaf", block{n.with("remotes", list{n})})}))
+	return append(opts.LeafNode.Remotes, new(server.RemoteLeafOpts))[0]
+}
+
+// compression returns the mode by its main name, such as "s2_fast" for "fast".
+func (d *decoder) compression(n *node) server.CompressionOpts {
+	if b := n.children(); len(b) == 1 && b[0].is("mode") && b[0].value == false { // a bare off
+		n = n.with(n.key, false)
+	}
+	opts := new(server.Options)
+	opts.LeafNode.Compression = d.nativeEntry(n).Compression
+	opts.LeafNode.Compression.Mode = cmp.Or(opts.LeafNode.Compression.Mode, server.CompressionS2Auto)
+	if err := validate(opts); err != nil {
+		d.fail(n, "%s", text.Escape(err.Error()))
+	}
+	return opts.LeafNode.Compression
+}
+
+// validate has nats-server check and complete opts, which it does only as it
+// builds a server.
+func validate(opts *server.Options) error {
+	opts.NoLog, opts.NoSigs = true, true
+	s, err := server.NewServer(opts)
+	if err == nil {
+		s.Shutdown()
+	}
+	return err
+}
+
 // report restates an error of nats-server's at its place in the user's file.
 func (w *native) report(d *decoder, root *node, err error) {
 	at, msg := origin{root, root}, err.Error()
-	if m := nativeError.FindStringSubmatch(msg); m != nil {
-		at, msg = w.lines[min(max(atoi(m[1]), 1), len(w.lines))-1], m[2]
+	var line, column int
+	if _, err := fmt.Sscanf(msg, ":%d:%d:", &line, &column); err == nil {
+		at = w.lines[min(max(line, 1), len(w.lines))-1]
+		_, msg, _ = strings.Cut(msg, " ")
 	}
 	switch {
 	case strings.Contains(strings.ToLower(msg), "unknown field "+strings.ToLower(strconv.Quote(at.node.key))):
@@ -191,8 +239,9 @@ func nativeKeys(parent *node) []string {
 		names = `advertise authorization compression dial_timeout host isolate listen min_version no_advertise
 			ping_interval ping_max port reconnect remotes tls write_deadline write_timeout`
 	case parent.is("tls"):
-		names = `ca_file cert_file certs cipher_suites curve_preferences handshake_first insecure key_file
-			min_version ocsp_peer pinned_certs timeout verify verify_and_map`
+		names = tlsKeys
+	case parent.is("compression"):
+		names = `mode rtt_thresholds`
 	case parent.is("jetstream"):
 		names = `cipher domain enabled encryption_key limits max_file_store max_memory_store store_dir
 			sync_interval unique_tag`

@@ -64,6 +64,10 @@ func (d *decoder) relay(n *node) *Relay {
 		"no_overlap":               d.flag(&u.cfg.NoOverlap),
 	}))
 	c.Upstream, r.Sources = d.upstream(n, &u, c.Leaf)
+	c.Compression, c.CompressionThresholds = u.compression.Mode, u.compression.RTTThresholds
+	if c.Compression != "" && !c.Leaf {
+		d.fail(n, `"compression" needs "leaf: true"; for clients there is "ws_compression"`)
+	}
 	var urls []string
 	for _, s := range slices.Concat(u.urls, u.sources) {
 		urls = append(urls, s.URL)

@@ -6,13 +6,9 @@ import (
 	"errors"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nkeys"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/dial"
@@ -33,7 +29,7 @@ func (d *decoder) settingsFields(s *settings) fields {
 		"password pass":     d.text(&s.login.Password),
 		"token":             d.text(&s.login.Token),
 		"credentials creds": func(n *node) { s.login.CredsFile = d.credentials(n) },
-		"nkey seed":         func(n *node) { s.login.Seed = d.seed(n) },
+		"nkey seed":         func(n *node) { s.login.Seed = d.nativeEntry(n).Nkey },
 		"tls":               func(n *node) { d.serverTLS(n, s) },
 		"tls_name":          d.text(&s.base.TLSName),
 		"proxy":             func(n *node) { d.proxy(n, s) },
@@ -73,77 +69,35 @@ func (d *decoder) stageTimeout(s *settings) func(*node) {
 	}
 }
 
-// credentials expands variables and ~ in a path, as nats-server does.
 func (d *decoder) credentials(n *node) string {
-	var path string
-	d.text(&path)(n)
-	if path = os.ExpandEnv(path); path == "" {
-		return ""
-	}
-	if rest, ok := strings.CutPrefix(path, "~"); ok {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			d.invalid(n, "starts with ~, but %v", err)
-		}
-		path = filepath.Join(home, rest)
-	}
-	if _, err := os.Stat(path); err != nil {
+	path := d.nativeEntry(n).Credentials
+	if _, err := os.Stat(path); err != nil && path != "" {
 		// The path is not shown: people paste the credentials themselves here.
-		d.invalid(n, "must be the path of a file: %v", errors.Unwrap(err))
+		d.missing = append(d.missing, n.Errorf("%s must be the path of a file: %w", showKey(n.key), errors.Unwrap(err)))
 	}
 	return path
 }
 
-func (d *decoder) seed(n *node) string {
-	var seed string
-	d.text(&seed)(n)
-	if kind, _, err := nkeys.DecodeSeed([]byte(seed)); seed != "" && (err != nil || kind != nkeys.PrefixByteUser) {
-		d.invalid(n, "must be a user's seed, which starts with SU")
-	}
-	return seed
-}
-
 func (d *decoder) serverTLS(n *node, s *settings) {
-	remote := d.tls(n, s)
-	if remote == nil {
-		return
-	}
-	s.base.TLSFirst = remote.TLSHandshakeFirst
+	n = d.tls(n, s)
+	s.base.TLSFirst = d.nativeEntry(n).TLSHandshakeFirst
 	// The files are read for each attempt, so that certificates can rotate.
 	s.base.GetTLS = func(context.Context, discovery.Server) (*tls.Config, error) {
 		var again decoder
-		if remote := again.tls(n, new(settings)); remote != nil {
-			return remote.TLSConfig, nil
-		}
-		return nil, again.err()
+		cfg := again.nativeEntry(n).TLSConfig
+		return cfg, again.err()
 	}
 }
 
-// tls has nats-server read the block n as a remote's. It returns nil on error.
-func (d *decoder) tls(n *node, s *settings) *server.RemoteLeafOpts {
-	var own decoder
+// tls returns the part of the block n that is for nats-server to read.
+func (d *decoder) tls(n *node, s *settings) *node {
 	var kept block
-	keep := func(entry *node) { kept = append(kept, entry) }
-	f := fields{
-		"timeout":                         own.stageTimeout(s),
-		"handshake_first first immediate": keep,
-		"certs certificates":              keep,
-		"pinned_certs":                    own.unsupported(`trust a private "ca_file" instead`),
-		"ocsp_peer":                       own.unsupported("certificates are not checked by OCSP"),
+	f := fields{}
+	for name := range strings.FieldsSeq(tlsKeys) {
+		f[name] = func(entry *node) { kept = append(kept, entry) }
 	}
-	for name := range strings.FieldsSeq(`ca_file cert_file key_file insecure verify verify_and_map min_version
-		cipher_suites allow_insecure_cipher_suites curve_preferences
-		cert_store cert_match cert_match_by cert_match_skip_invalid ca_certs_match`) {
-		f[name] = keep
-	}
-	own.fields(n, f)
-	wrap := func(key string, value any) *node { return &node{Place: n.Place, key: key, value: value} }
-	remote := wrap("", block{wrap("tls", kept)})
-	opts := own.options(wrap("", block{wrap("leaf", block{wrap("remotes", list{remote})})}))
-	if d.errs = append(d.errs, own.errs...); len(own.errs) > 0 {
-		return nil
-	}
-	return opts.LeafNode.Remotes[0]
+	d.fields(n, f.with(fields{"timeout": d.stageTimeout(s), "pinned_certs": d.nativeOnly, "ocsp_peer": d.nativeOnly}))
+	return n.with(n.key, kept)
 }
 
 func (d *decoder) proxy(n *node, s *settings) {
@@ -153,11 +107,7 @@ func (d *decoder) proxy(n *node, s *settings) {
 		"username user": d.text(&p.User),
 		"password pass": d.text(&p.Password),
 		"timeout":       d.stageTimeout(s),
-		"tls": func(n *node) {
-			if remote := d.tls(n, s); remote != nil {
-				p.TLS = remote.TLSConfig
-			}
-		},
+		"tls":           func(n *node) { p.TLS = d.nativeEntry(d.tls(n, s)).TLSConfig },
 	})
 	if *p == (discovery.Proxy{}) {
 		return

@@ -51,6 +51,19 @@ type (
 
 func (n *node) is(names ...string) bool { return slices.Contains(names, strings.ToLower(n.key)) }
 
+// with returns another key and value at n's place.
+func (n *node) with(key string, value any) *node {
+	return &node{Place: n.Place, key: key, value: value}
+}
+
+// entry returns the entry with one of the names, or else an empty one at n's place.
+func (n *node) entry(names ...string) *node {
+	if i := slices.IndexFunc(n.children(), func(e *node) bool { return e.is(names...) }); i >= 0 {
+		return n.children()[i]
+	}
+	return n.with(names[0], "")
+}
+
 // children returns the entries of a block or the items of a list.
 func (n *node) children() []*node {
 	switch v := n.value.(type) {
@@ -106,10 +119,4 @@ func newTree(path string, values map[string]any) (*node, error) {
 		return nil, root.Errorf("the configuration is too large or too deeply nested once its variables are filled in")
 	}
 	return root, nil
-}
-
-// atoi is for digits that a pattern has matched.
-func atoi(digits string) int {
-	n, _ := strconv.Atoi(digits)
-	return n
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/discovery/static"
@@ -60,15 +62,15 @@ type upstream struct {
 	urls, sources          []Source
 	selector, zone, gossip string
 	ordered, noGossip      bool
+	compression            server.CompressionOpts
 }
 
 func (d *decoder) upstreamFields(u *upstream) fields {
-	collect := func(to *[]Source) func(*node) {
-		return d.each(func(n *node, s string) { *to = append(*to, Source{n.Place, strings.TrimSpace(s)}) })
-	}
 	return d.settingsFields(&u.settings).with(fields{
-		"url urls":       collect(&u.urls),
-		"sources source": collect(&u.sources),
+		"url":            d.urls(&u.urls),
+		"urls":           d.urls(&u.urls),
+		"sources source": d.urls(&u.sources),
+		"compression":    func(n *node) { u.compression = d.compression(n) },
 		"profiles":       func(n *node) { d.profiles(n, u) },
 		"selector":       d.choice(&u.selector, Selectors...),
 		"prefer_zone":    d.text(&u.zone),
@@ -162,7 +164,7 @@ func (d *decoder) servers(u *upstream, toHubs bool) []discovery.Server {
 			d.fail(&node{Place: s.Place}, "%w", err)
 			continue
 		}
-		server := discovery.Server{URL: a.String()}
+		listed := discovery.Server{URL: a.String()}
 		if a.User != nil {
 			login := &discovery.Login{CredsFile: u.login.CredsFile, Seed: u.login.Seed}
 			if password, ok := a.User.Password(); ok {
@@ -170,9 +172,9 @@ func (d *decoder) servers(u *upstream, toHubs bool) []discovery.Server {
 			} else {
 				login.Token = a.User.Username()
 			}
-			server.Settings.Login, first = login, cmp.Or(first, login)
+			listed.Settings.Login, first = login, cmp.Or(first, login)
 		}
-		servers = append(servers, server)
+		servers = append(servers, listed)
 	}
 	if u.login.User+u.login.Token == "" {
 		for i := range servers {
@@ -184,7 +186,7 @@ func (d *decoder) servers(u *upstream, toHubs bool) []discovery.Server {
 
 // leafSchemes are spellings of nats that are common in leaf nodes' files.
 var (
-	leafSchemes   = []string{"nats-leaf", "nats-route", "leaf", "leafnode", "tcp"}
+	leafSchemes   = []string{"nats-leaf", "nats-route", "nats-leafnode", "nats-leafnodes", "leaf", "leafnode", "leafnodes", "tcp"}
 	serverSchemes = append([]string{address.NATS, address.TLS, address.WS, address.WSS}, leafSchemes...)
 )
 
@@ -199,6 +201,10 @@ func hubURL(raw string) string {
 	}
 	if slices.Contains(leafSchemes, u.Scheme) {
 		u.Scheme = address.NATS
+	}
+	// Only WebSocket uses a path. One with an @ is more likely part of a password.
+	if !strings.HasPrefix(u.Scheme, address.WS) && !strings.Contains(u.Path, "@") {
+		u.Path = ""
 	}
 	if u.Port() == "" {
 		u.Host = net.JoinHostPort(u.Hostname(), leafPort)
