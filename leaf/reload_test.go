@@ -49,7 +49,7 @@ func TestReloadConfigReplacesOnlyChangedRemotes(t *testing.T) {
 	assert.NotEqual(t, first, linkID(t, b))
 	assert.Zero(t, node.Snapshot("b"))
 	_, err := net.Dial("tcp", oldRelay)
-	assert.Error(t, err, "the old relay is closed")
+	require.Error(t, err, "the old relay is closed")
 	assert.Equal(t, kept, linkID(t, a))
 
 	reload()
@@ -72,7 +72,7 @@ func TestARefusedReloadChangesNothing(t *testing.T) {
 	} {
 		cfg := leaf.Config{Options: quiet(), Remotes: []leaf.Remote{named("b", b)}}
 		spoil(&cfg)
-		assert.ErrorContains(t, node.ReloadConfig(t.Context(), cfg), want)
+		require.ErrorContains(t, node.ReloadConfig(t.Context(), cfg), want)
 	}
 	requireLinked(t, connect(t, node.ClientURL()), connect(t, a.URL()))
 	assert.Equal(t, kept, linkID(t, a))

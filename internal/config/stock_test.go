@@ -81,7 +81,7 @@ func TestAcceptsWhatNATSServerAccepts(t *testing.T) {
 			assert.Equal(t, c.relayed, strings.Join(hubs, " "))
 			warnings := errors.Join(l.Warnings...)
 			if c.warning == "" {
-				assert.NoError(t, warnings)
+				require.NoError(t, warnings)
 			} else {
 				require.ErrorContains(t, warnings, c.warning)
 				assert.NotContains(t, strings.ReplaceAll(warnings.Error(), path, ""), "s3cr3t")
@@ -90,7 +90,7 @@ func TestAcceptsWhatNATSServerAccepts(t *testing.T) {
 				assert.Empty(t, l.Options.LeafNode.Remotes)
 				return
 			}
-			assert.ErrorContains(t, warnings, "stays native")
+			require.ErrorContains(t, warnings, "stays native")
 			require.NoError(t, validate(l.Options))
 			assert.Equal(t, want, l.Options.LeafNode.Remotes)
 		})
