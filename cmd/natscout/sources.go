@@ -13,6 +13,7 @@ const sourceHelp = `A SOURCE is a URL. Without one, $NATS_URL is used.
   nats://host:4222                  a server; also tls://, ws:// and wss://
   etcd://host:2379/prefix           the records under a prefix in etcd
   consul://host:8500/service        the healthy instances of a Consul service
+  kubernetes:///namespace/service   the pods of a Kubernetes Service
   dns+srv://_nats._tcp.example.com  the SRV records of a name
   dns://name:4222                   the addresses of a name
   file:///path                      the records in a file`

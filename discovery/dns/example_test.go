@@ -27,10 +27,10 @@ func ExampleSRV() {
 	defer nc.Close()
 }
 
-// Each pod of a Kubernetes headless service is a candidate of its own.
+// Each address of the name is a candidate of its own.
 func ExampleHost() {
 	nc, err := natsconn.Connect(context.Background(), natsconn.Config{
-		Backends: []discovery.Backend{dns.Host("nats.default.svc.cluster.local:4222", dns.Scheme("tls"))},
+		Backends: []discovery.Backend{dns.Host("nats.example.com:4222", dns.Scheme("tls"))},
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -13,8 +13,9 @@ import (
 )
 
 // Host returns a backend that lists one server for each A and AAAA record of
-// a name, such as a Kubernetes headless service, in the order of the addresses.
-// Without a port, hostPort has the scheme's default.
+// a name, in the order of the addresses. Without a port, hostPort has the
+// scheme's default. For a Kubernetes Service, use package kubernetes: DNS does
+// not say which pods are about to stop, and may list those that are not ready.
 //
 // The servers are dialled by address, and have the name as their
 // [discovery.Settings.TLSName].

@@ -33,16 +33,13 @@ func openSRV(u *url.URL) (Source, error) {
 
 func dnsOptions(u *url.URL) ([]dns.Option, error) {
 	p := paramsOf(u)
-	server, scheme, path := p.text("server"), strings.ToLower(p.text("scheme")), p.text("path")
+	server, scheme, path := p.text("server"), p.serverScheme(), p.text("path")
 	opts := []dns.Option{
 		dns.Scheme(scheme),
 		dns.Path(path),
 		dns.Profile(p.text("profile")),
 		dns.PollEvery(p.duration("poll_every")),
 		dns.RequestTimeout(p.duration("request_timeout")),
-	}
-	if scheme != "" && !isServerScheme(scheme) {
-		p.refuse("scheme", "must be nats, tls, ws or wss")
 	}
 	if path != "" && scheme != address.WS && scheme != address.WSS {
 		p.refuse("path", "needs scheme=ws or scheme=wss")

@@ -19,6 +19,7 @@ func FuzzOpen(f *testing.F) {
 	for _, raw := range []string{
 		"127.0.0.1:1,tls://127.0.0.2", "ws://127.0.0.1/a?b", "etcd://127.0.0.1:1,[::1]:2/nats", "consul://127.0.0.1:1/nats?tag=a&tag=b",
 		"dns://localhost:4222?profile=p", "dns+srv://_nats._tcp.localhost", "file://./servers?settle=1s", "tls://",
+		"kubernetes://127.0.0.1:1/ns/nats?port=nats", "kubernetes+http:///ns/nats",
 	} {
 		f.Add(raw)
 	}

@@ -58,6 +58,15 @@ func (p *params) duration(name string) time.Duration {
 	return d
 }
 
+// serverScheme reads the scheme of the servers that a source lists.
+func (p *params) serverScheme() string {
+	scheme := strings.ToLower(p.text("scheme"))
+	if scheme != "" && !isServerScheme(scheme) {
+		p.refuse("scheme", "must be nats, tls, ws or wss")
+	}
+	return scheme
+}
+
 func (p *params) refuse(name, why string) {
 	if p.err == nil {
 		p.err = fmt.Errorf("the parameter %s %s", name, why)

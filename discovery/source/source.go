@@ -4,6 +4,7 @@
 //	nats://10.0.0.1:4222,10.0.0.2:4222
 //	etcd://10.0.1.1:2379,10.0.1.2:2379/nats/servers
 //	consul://127.0.0.1:8500/nats?tag=prod
+//	kubernetes:///namespace/nats?port=nats
 //	dns+srv://_nats._tcp.example.com
 //	dns://nats.example.com:4222
 //	file:///etc/nats/servers
@@ -25,6 +26,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/kubeapi"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -61,18 +63,21 @@ func Schemes(getenv func(string) string) Table {
 		getenv = os.Getenv
 	}
 	env := environment(getenv)
+	openKubernetes := kubernetesOpener(kubeapi.Pod{Getenv: getenv, Dir: kubeapi.AccountDir})
 	return Table{
-		address.NATS: env.openServers,
-		address.TLS:  env.openServers,
-		address.WS:   env.openServers,
-		address.WSS:  env.openServers,
-		"etcd":       env.openEtcd,
-		"etcd+tls":   env.openEtcd,
-		"consul":     env.openConsul,
-		"consul+tls": env.openConsul,
-		"dns":        openHost,
-		"dns+srv":    openSRV,
-		"file":       openFile,
+		address.NATS:      env.openServers,
+		address.TLS:       env.openServers,
+		address.WS:        env.openServers,
+		address.WSS:       env.openServers,
+		"etcd":            env.openEtcd,
+		"etcd+tls":        env.openEtcd,
+		"consul":          env.openConsul,
+		"consul+tls":      env.openConsul,
+		"kubernetes":      openKubernetes,
+		"kubernetes+http": openKubernetes,
+		"dns":             openHost,
+		"dns+srv":         openSRV,
+		"file":            openFile,
 	}
 }
 
