@@ -63,7 +63,7 @@ func (c *Cluster) Namespace(tb testing.TB, name string) *Namespace {
 	if name == "" {
 		name = "test-" + strings.ToLower(rand.Text()[:8])
 	}
-	c.Do(tb, http.MethodPatch, "/api/v1/namespaces/"+name, "{apiVersion: v1, kind: Namespace}")
+	c.Do(tb, http.MethodPatch, "/api/v1/namespaces/"+name, "{apiVersion: v1, kind: Namespace, metadata: {name: "+name+"}}")
 	return &Namespace{Name: name, tb: tb, cluster: c}
 }
 
@@ -77,11 +77,11 @@ func (n *Namespace) Path(apiVersion, resource string) string {
 }
 
 // Apply creates or replaces an object. fields are its other fields, as they
-// would stand within braces in YAML.
-func (n *Namespace) Apply(apiVersion, kind, name, fields string) {
+// would stand within braces in YAML, and each label is "key: value".
+func (n *Namespace) Apply(apiVersion, kind, name, fields string, labels ...string) {
 	n.tb.Helper()
 	n.cluster.Do(n.tb, http.MethodPatch, n.Path(apiVersion, strings.ToLower(kind)+"s/"+name),
-		fmt.Sprintf("{apiVersion: %s, kind: %s, %s}", apiVersion, kind, fields))
+		fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s, labels: {%s}}, %s}", apiVersion, kind, name, strings.Join(labels, ", "), fields))
 }
 
 // Token returns a new token of a service account, which it creates if need be.
