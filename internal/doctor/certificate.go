@@ -87,6 +87,9 @@ func (v *visit) wrongName(wrong x509.HostnameError, g announcements) Finding {
 	if v.Gossiped {
 		return fault(CertWrongName, cause+" "+g.origin(v.Key), "Add that name to it, or set this server's "+v.role.advertiseKey()+" to a name that it has.")
 	}
+	if isKubernetes(v.Source) {
+		return fault(CertWrongName, cause, "Give a name in the certificate in the source, as in ?tls_name=NAME, or reissue it with this one.")
+	}
 	return fault(CertWrongName, cause, "List the server under a name in the certificate, or reissue it with this one.")
 }
 

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,17 +75,21 @@ func diagnoseSource(b failover.BackendState, patience time.Duration) Findings {
 	findings := Findings{}
 	switch {
 	case b.Err != nil:
-		findings = append(findings, fault(SourceFailed, "It cannot be read: "+b.Err.Error(), reach))
+		findings = append(findings, fault(SourceFailed, "It cannot be read: "+b.Err.Error(), cmp.Or(kubernetesFix(b.Name, b.Err), reach)))
 	case silent(b):
 		findings = append(findings, fault(SourceFailed, fmt.Sprintf("It did not answer within %v.", patience), reach+" If it is only slow, raise --timeout."))
 	case b.Size == 0:
 		findings = append(findings, fault(SourceEmpty, "It answered, and lists no servers.", emptyFix(b.Name)))
 	}
 	for _, w := range b.Warnings {
+		if errors.Is(b.Err, w) {
+			continue // The failure has said it.
+		}
 		if _, ok := errors.AsType[*discovery.RecordError](w); ok {
 			findings = append(findings, finding(Warning, RecordSkipped, sentence(w), "Correct the record or remove it."))
 		} else {
-			findings = append(findings, finding(Warning, SourceWarning, sentence(w), "Clients see no more than this: check the source and the access to it."))
+			findings = append(findings, finding(Warning, SourceWarning, sentence(w),
+				cmp.Or(kubernetesFix(b.Name, w), "Clients see no more than this: check the source and the access to it.")))
 		}
 	}
 	return findings
@@ -98,6 +103,8 @@ func emptyFix(name string) string {
 		return "Check the service name, tags and health checks, and CONSUL_HTTP_TOKEN."
 	case strings.HasPrefix(name, "etcd"):
 		return "Check the prefix, and that whatever registers the servers is running."
+	case isKubernetes(name):
+		return "Check the namespace, the Service's name and selector, and that its pods are ready."
 	}
 	return "Check that this is the right source, and that the servers are in it."
 }
