@@ -46,6 +46,7 @@ import (
 	"github.com/natscout/natscout/discovery/etcd"
 	"github.com/natscout/natscout/discovery/file"
 	"github.com/natscout/natscout/discovery/infogossip"
+	"github.com/natscout/natscout/discovery/kubernetes"
 	"github.com/natscout/natscout/discovery/source"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
@@ -71,6 +72,10 @@ var (
 	setInventory = discoverytest.Subject{}.Set
 
 	serverURL, tenant, token, user, password string
+
+	// These stand for client-go's, which this module does not require.
+	restConfig *struct{ Host string }
+	rest       struct{ HTTPClientFor func(*struct{ Host string }) (*http.Client, error) }
 )
 `
 
