@@ -80,9 +80,11 @@ func follow(ctx context.Context, backend discovery.Backend) *catalog.Catalog {
 }
 
 // awaitCandidate waits until the server on port is among the candidates.
-func awaitCandidate(b *testing.B, c *catalog.Catalog, port int) {
+func awaitCandidate(b *testing.B, c *catalog.Catalog, port int) { awaitKey(b, c, loopback(port)) }
+
+func awaitKey(b *testing.B, c *catalog.Catalog, key string) {
 	for view := c.View(); ; view = c.View() {
-		if _, ok := view.Find(loopback(port)); ok {
+		if _, ok := view.Find(key); ok {
 			return
 		}
 		select {

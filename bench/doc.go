@@ -81,4 +81,5 @@
 //
 //	go test ./bench -run '^$' -bench 'Registry(Change|Size)' -benchtime 25x
 //	go test ./bench -run '^$' -bench 'Registry(Burst|Shared)' -benchtime 1x
+//	go test ./bench -run '^$' -bench Kubernetes -benchtime 100x
 package bench
