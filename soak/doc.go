@@ -1,13 +1,14 @@
 // Package soak holds one test, which puts a fleet of clients and a leaf node
-// through a random schedule of faults on real NATS, etcd and Consul servers.
+// through a random schedule of faults on real NATS, etcd, Consul and Kubernetes
+// API servers.
 //
 //	go test -race ./soak                                   # a short run, with every kind of fault
 //	go test ./soak -v -timeout 1h -faults 1000             # a long one
 //	go test ./soak -v -timeout 1h -faults 1000 -seed 7     # the same schedule again
 //
 // A seed fixes the faults, their targets and their order, but not the timing
-// or the clients' own random choices. Without Consul the test is skipped;
-// scripts/programs installs it. Under the race detector, the clients' timeouts
+// or the clients' own random choices. Without their programs it is skipped;
+// scripts/programs installs them. Under the race detector, the clients' timeouts
 // and the default -bound are three times as long.
 //
 // Servers are killed, frozen, put into lame duck mode, marked as draining and

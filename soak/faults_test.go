@@ -68,6 +68,7 @@ var serverFaults = []fault{
 		w.servers.readdress(w.servers.nodes...)
 		w.list()
 	}},
+	{name: "kill while the API server restarts", noOutage: true, apply: restartAPIServer},
 	{name: "requested moves", noOutage: true, apply: checkMoves},
 }
 

@@ -74,7 +74,8 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 				{r.fromEtcd(c.listing)},
 				{r.fromConsul(c.listing)},
 				{r.fromEtcd(c.listing), discovery.Share(r.fromConsul(c.listing))},
-			}[(i+j)%3]
+				{r.fromKubernetes(c.listing)},
+			}[(i+j)%4]
 			cfg.Seamless = strings.Contains(mode, "seamless")
 			if strings.Contains(mode, "rebalance") {
 				cfg.Rebalance = timeout

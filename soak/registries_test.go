@@ -1,7 +1,12 @@
 package soak
 
 import (
+	"context"
 	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,13 +17,15 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/consul"
 	"github.com/natscout/natscout/discovery/etcd"
+	"github.com/natscout/natscout/discovery/kubernetes"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/consulbed"
 	"github.com/natscout/natscout/internal/testbed/etcdbed"
+	"github.com/natscout/natscout/internal/testbed/kubebed"
 )
 
-// registries is an etcd and a Consul that hold the same lists. The fleet reads
-// them through proxies, and the test writes to them directly.
+// registries is an etcd, a Consul and a Kubernetes that hold the same lists. The
+// fleet reads them through proxies, and the test writes to them directly.
 type registries struct {
 	t                    *testing.T
 	etcd                 *etcdbed.Etcd
@@ -26,6 +33,11 @@ type registries struct {
 	etcdDoor, consulDoor *testbed.Proxy
 	etcdClient           *clientv3.Client
 	consulClient         *api.Client
+
+	kubernetes     *kubebed.Cluster
+	kubernetesDoor string
+	namespace      *kubebed.Namespace
+	records        sync.Map // the latest discovery.Server, by its slice's name
 }
 
 func startRegistries(t *testing.T) *registries {
@@ -33,6 +45,8 @@ func startRegistries(t *testing.T) *registries {
 	r.etcdDoor, r.consulDoor = testbed.StartProxy(t, r.etcd.Endpoint()), testbed.StartProxy(t, r.consul.Addr())
 	r.etcdClient = etcdbed.Connect(t, clientv3.Config{Endpoints: []string{r.etcdDoor.HostPort()}})
 	r.consulClient = r.consul.NewClient(r.consulDoor.HostPort(), "")
+	r.kubernetes = kubebed.Start(t)
+	r.kubernetesDoor, r.namespace = r.kubernetes.StartProxy(t), r.kubernetes.Namespace(t, "")
 	return r
 }
 
@@ -44,13 +58,55 @@ func (r *registries) fromConsul(name listing) discovery.Backend {
 	return consul.New(r.consulClient, string(name), consul.RereadEvery(time.Second), consul.RequestTimeout(timeout))
 }
 
-// set makes both registries hold the lists.
+// fromKubernetes has the pods, their ports and whether they drain from Kubernetes.
+// It adds what a slice cannot hold: each one's scheme, profile and priority.
+func (r *registries) fromKubernetes(name listing) discovery.Backend {
+	pods := kubernetes.New(r.namespace.Name, string(name), kubernetes.APIServer("http://"+r.kubernetesDoor, nil),
+		kubernetes.TLSName("127.0.0.1"), kubernetes.RereadEvery(5*time.Second))
+	return discovery.Named(fmt.Sprint(pods), discovery.BackendFunc(func(ctx context.Context, update func([]discovery.Server)) error {
+		return pods.Watch(ctx, func(servers []discovery.Server) {
+			for i, s := range servers {
+				stored, _ := r.records.Load(sliceName(name, s))
+				record := stored.(discovery.Server)
+				scheme, _, _ := strings.Cut(record.URL, "://")
+				servers[i].URL, servers[i].Profile, servers[i].Priority = scheme+"://"+s.Key(), record.Profile, record.Priority
+			}
+			update(servers)
+		})
+	}))
+}
+
+// putSlice gives each server a slice, since the pods of one slice share their port.
+func (r *registries) putSlice(name listing, s discovery.Server) {
+	u, err := url.Parse(s.URL)
+	require.NoError(r.t, err)
+	port, err := strconv.Atoi(u.Port())
+	require.NoError(r.t, err)
+	r.records.Store(sliceName(name, s), s)
+	r.namespace.PutSlice(string(name), sliceName(name, s), map[string]int{"nats": port},
+		kubebed.Endpoint{Address: "192.0.2.1", Pod: s.Name, Terminating: s.Draining}) // The door makes it 127.0.0.1.
+}
+
+func sliceName(name listing, s discovery.Server) string { return fmt.Sprint(name, "-", s.Name) }
+
+// restartAPIServer kills n while the API server is down. The step's end shows that
+// the clients follow their lists again.
+func restartAPIServer(w *world, n *node) {
+	w.registries.kubernetes.Stop()
+	n.kill()
+	w.requireService()
+	w.servers.restart(n)
+	w.registries.kubernetes.Restart()
+}
+
+// set makes every registry hold the lists.
 func (r *registries) set(lists map[listing][]discovery.Server) {
 	for name, list := range lists {
 		for _, s := range list {
 			record, err := discovery.MarshalRecord(s)
 			require.NoError(r.t, err)
 			r.etcd.Put(etcdKey(name, s), string(record))
+			r.putSlice(name, s)
 		}
 		r.consul.Set(string(name), list)
 	}
@@ -63,6 +119,7 @@ func etcdKey(name listing, s discovery.Server) string { return fmt.Sprintf("/%s/
 func (r *registries) dropFirst(name listing, list []discovery.Server) []discovery.Server {
 	r.etcd.Delete(etcdKey(name, list[0]))
 	r.consul.Set(string(name), list[1:])
+	r.namespace.DeleteSlice(sliceName(name, list[0]))
 	return list[1:]
 }
 
@@ -70,6 +127,7 @@ func (r *registries) dropFirst(name listing, list []discovery.Server) []discover
 func (r *registries) empty() (end func()) {
 	_, err := r.etcd.Client().Delete(r.t.Context(), "/", clientv3.WithPrefix())
 	require.NoError(r.t, err)
+	r.namespace.DeleteSlices()
 	agent := r.consul.Client().Agent()
 	require.NoError(r.t, agent.EnableNodeMaintenance(""))
 	return func() { require.NoError(r.t, agent.DisableNodeMaintenance()) }

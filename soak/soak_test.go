@@ -29,6 +29,7 @@ func TestMain(m *testing.M) {
 
 func TestSoak(t *testing.T) {
 	program.Find(t, "consul")
+	program.Find(t, "kube-apiserver")
 	seed := *seedFlag
 	if seed == 0 {
 		seed = rand.Uint64()
