@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/leaf"
@@ -47,4 +48,20 @@ func TestTwoLinksToOneClusterAreALoop(t *testing.T) {
 	_, log := startRecorded(t, to(at(hubs[0].LeafURL())), to(at(second.URL())))
 	second.Thaw()
 	testbed.Eventually(t, func() bool { return strings.Contains(log.String(), "Loop detected") })
+}
+
+func TestALinkThatAReloadHasReplacedIsNoLoop(t *testing.T) {
+	t.Parallel()
+	hubs := testbed.StartCluster(t, 2, testbed.LeafPort(t)).Servers()
+	path := testbed.StartProxy(t, hubs[0].LeafHostPort())
+	node, log := startRecorded(t, to(at(path.URL())))
+	local, far := connect(t, node.ClientURL()), connect(t, hubs[1].URL())
+	requireLinked(t, local, far)
+
+	path.Freeze() // so that the cluster goes on holding the old link
+	require.NoError(t, node.ReloadConfig(t.Context(), leaf.Config{Options: quiet(), Remotes: []leaf.Remote{named("second", hubs[1])}}))
+	testbed.Eventually(t, func() bool { return hubs[1].NumLeafNodes() == 1 })
+	requireLinked(t, local, far)
+	assert.Equal(t, 1, hubs[0].NumLeafNodes())
+	assert.NotContains(t, log.String(), "Loop detected")
 }

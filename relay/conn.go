@@ -26,15 +26,15 @@ type conn struct {
 	socket   net.Conn
 	local    net.Conn // socket, or TLS on it
 	session  *engine.Session
-	mark     string      // of a leaf link, in the relay's loopMarks
+	mark     string      // of a leaf link, in leafMarks
 	leaving  atomic.Bool // the local side sends no more
 	sentAway bool        // its session is not to be used again; guarded by relay.mu
 }
 
 func (c *conn) serve() {
 	if c.cfg.Leaf {
-		c.mark = c.relay.marks.begin()
-		defer c.relay.marks.end(c.mark)
+		c.mark = leafMarks.begin()
+		defer leafMarks.end(c.mark)
 	}
 	h := newHandshake(c)
 	upstream, err := h.run()
@@ -85,7 +85,7 @@ func (c *conn) pipe(upstream *switchover.Conn, unread []byte) {
 	if _, err := upstream.Write(unread); err == nil {
 		copyAll(func(buf []byte) (int, error) { return upstream.WriteFrom(c.local, buf) })
 	}
-	c.relay.marks.end(c.mark)
+	leafMarks.end(c.mark)
 
 	// A local side that has only closed its writing half still waits for its PONGs.
 	c.leaving.Store(true)
@@ -119,7 +119,7 @@ func (c *conn) sendAway(h hello, d *engine.Departure) {
 
 // closeWrite tells the local side that no more is coming.
 func (c *conn) closeWrite() {
-	c.relay.marks.end(c.mark) // before a leaf node can come back
+	leafMarks.end(c.mark) // before a leaf node can come back
 	if secure, ok := c.local.(*tls.Conn); ok {
 		_ = secure.CloseWrite()
 	}

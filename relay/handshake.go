@@ -134,7 +134,7 @@ func (h *handshake) streamOptions(l *dial.Link) switchover.Options {
 			if f.Op == proto.InfoOp {
 				return h.view.toClient(f)
 			}
-			return renameLoopSubject(f.Bytes, h.relay.marks.unmark)
+			return renameLoopSubject(f.Bytes, leafMarks.unmark)
 		},
 	}
 }

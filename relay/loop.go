@@ -20,7 +20,11 @@ const (
 	markStart  = "~"
 )
 
-// loopMarks holds the marks of one relay's leaf links.
+// leafMarks is shared by all relays of the process, because a reload gives a changed
+// remote a new relay, which must know the old one's links.
+var leafMarks loopMarks
+
+// loopMarks holds the marks of leaf links.
 type loopMarks struct {
 	mu     sync.Mutex
 	prefix string

@@ -40,7 +40,6 @@ type Relay struct {
 	latest   *engine.Session // the last to get an upstream
 	spare    *engine.Session // that of the last leaf node to leave
 
-	marks      loopMarks
 	departures departures
 	ready      readiness
 }
