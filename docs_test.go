@@ -50,6 +50,7 @@ import (
 	"github.com/natscout/natscout/discovery/source"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/leaf"
 	"github.com/natscout/natscout/metrics"
 	"github.com/natscout/natscout/natsconn"
