@@ -49,7 +49,8 @@ type Config struct {
 	// the first connect's wait for a backend. The default is 5s.
 	AskTimeout time.Duration
 	// Stagger is how long attempts may go unanswered before the race grows
-	// threefold. The default is 100ms.
+	// threefold. A server that has greeted is given five times as long for the
+	// login. The default is 100ms.
 	Stagger time.Duration
 	// MaxParallel caps the attempts in flight; 1 turns racing off. The
 	// default is 16.
@@ -61,6 +62,10 @@ type Config struct {
 	// from the one to the other and is shortened by up to half at random. The
 	// defaults are 100ms, and 2s or MinBackoff if that is longer.
 	MinBackoff, MaxBackoff time.Duration
+	// FailoverWindow is the time over which a fleet's reconnects after a loss are
+	// spread, and with them its questions to the registry. The default is to
+	// reconnect at once.
+	FailoverWindow time.Duration
 	// GiveUpAfter closes a connection that has been down for this long. The
 	// default is never to give up.
 	GiveUpAfter time.Duration

@@ -4,18 +4,24 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/switchover"
 )
+
+// maxFailures is how many failed attempts may wait for the ReconnectErrHandler.
+const maxFailures = 256
 
 // errNothingReady fails a dial for which no connection has been prepared.
 var errNothingReady = errors.New("natscout: no connection is ready")
@@ -32,20 +38,27 @@ type bridge struct {
 	user    nats.Options
 	engine  *engine.Engine
 	session *engine.Session
-	nc      *nats.Conn
-	opened  chan struct{} // closed once nc is set
+	nc      atomic.Pointer[nats.Conn]
+	opened  chan struct{} // closed once nc is set, or is known not to be coming soon
 	notices notices
 
-	search  *search // running, or nil
-	gaveUp  bool
-	conn    net.Conn // what the next dial returns
-	dialErr error
+	search   *search // running, or nil
+	greeting []byte  // of the latest stream, or nil
+	gaveUp   bool
+	conn     net.Conn // what the next dial returns
+	dialErr  error
 }
 
 // search is a search of the engine, as nats.go is told of it.
 type search struct {
-	failures chan error
+	failures chan failure
 	outcome  chan outcome
+	refusal  error // the latest that nats.go was told of, or nil
+}
+
+type failure struct {
+	err        *failover.AttemptError
+	newRefusal bool
 }
 
 type outcome struct {
@@ -53,8 +66,27 @@ type outcome struct {
 	err    error
 }
 
-func newBridge(user nats.Options) *bridge {
-	return &bridge{user: user, opened: make(chan struct{}), notices: notices{lameDuck: user.LameDuckModeHandler}}
+// newBridge starts an engine for cfg and the user's options. known are servers to fall
+// back on.
+func newBridge(ctx context.Context, cfg Config, user nats.Options, known []discovery.Server) (*bridge, error) {
+	if err := adoptOptions(&cfg, user); err != nil {
+		return nil, err
+	}
+	b := &bridge{user: user, opened: make(chan struct{}), notices: notices{lameDuck: user.LameDuckModeHandler}}
+	opts := engineOptions(cfg, user)
+	opts.Discovered, opts.Known = b.discovered, known
+	eng, err := engine.Start(ctx, cfg, opts)
+	if err != nil {
+		return nil, fmt.Errorf("natscout: %w", err)
+	}
+	b.engine, b.session = eng, eng.Session(b.client(cfg))
+	return b, nil
+}
+
+// natsConn returns nats.go's connection, or nil if the bridge has not been given it.
+func (b *bridge) natsConn() *nats.Conn {
+	<-b.opened
+	return b.nc.Load()
 }
 
 // client describes nats.go to the engine.
@@ -86,12 +118,11 @@ func (b *bridge) streamOptions(*dial.Link) switchover.Options {
 
 // moved tells nats.go and the user's handlers of a planned move.
 func (b *bridge) moved(move failover.Moved) {
-	<-b.opened
-	stream := b.session.Stream()
-	if b.nc == nil || stream == nil {
+	nc, stream := b.natsConn(), b.session.Stream()
+	if nc == nil || stream == nil {
 		return
 	}
-	_ = b.nc.SetServerPool(pool(stream)) // It fails only once closed.
+	_ = nc.SetServerPool(pool(stream)) // It fails only once closed.
 	if !move.Seamless {
 		b.notices.add(reportMove)
 		stream.Announce()
@@ -99,50 +130,56 @@ func (b *bridge) moved(move failover.Moved) {
 }
 
 // open starts nats.go on the outcome of the first search.
-func (b *bridge) open(eng *engine.Engine, session *engine.Session, first outcome) (*nats.Conn, error) {
+func (b *bridge) open(first outcome) (*nats.Conn, error) {
 	defer close(b.opened)
-	b.engine, b.session = eng, session
+	o := b.user
+	o.Url, o.Servers = "", []string{nats.DefaultURL} // never dialled
+	o.SkipHostLookup, o.IgnoreAuthErrorAbort, o.IgnoreDiscoveredServers = true, true, true
+	clearTransport(&o)
+	b.takeOver(&o)
 
-	o := withoutAdopted(b.user)
-	o.Servers = []string{nats.DefaultURL} // never dialled
-	o.CustomDialer, o.CustomReconnectDelayCB, o.LameDuckModeHandler = b, b.prepare, b.notices.deliver
-	o.MaxReconnect, o.SkipHostLookup, o.IgnoreAuthErrorAbort, o.IgnoreDiscoveredServers = -1, true, true, true
-	if report := o.ReconnectErrCB; report != nil {
-		o.ReconnectErrCB = func(nc *nats.Conn, err error) {
-			if !errors.Is(err, errNothingReady) {
-				report(nc, err)
-			}
-		}
-	}
 	b.dialErr = first.err
 	if first.err == nil {
-		o.Servers, b.conn = pool(first.stream), newPlayback(first.stream, b.watchForClose)
+		o.Servers, b.conn = pool(first.stream), b.newPlayback(first.stream)
 	} else if strings.Contains(first.err.Error(), "connection refused") {
 		b.dialErr = unrefused{first.err}
 	}
-
 	if first.err != nil {
 		go b.watchForClose()
 	}
 
-	var err error
-	b.nc, err = o.Connect()
-	return b.nc, err
+	nc, err := o.Connect()
+	b.nc.Store(nc)
+	return nc, err
+}
+
+// takeOver sets the options by which nats.go reconnects through the bridge.
+func (b *bridge) takeOver(o *nats.Options) {
+	clearLogin(o)
+	o.InProcessServer, o.CustomDialer, o.CustomReconnectDelayCB, o.MaxReconnect = nil, b, b.prepare, -1
+	o.LameDuckModeHandler = b.notices.deliver
+	if report := b.user.ReconnectErrCB; report != nil {
+		o.ReconnectErrCB = func(nc *nats.Conn, err error) {
+			if err := failedAttempt(err); err != nil {
+				report(nc, err)
+			}
+		}
+	}
 }
 
 // watchForClose ends the engine if nats.go is closed before it is connected again.
 // While it is connected it closes its stream, so no goroutine has to wait for that.
 func (b *bridge) watchForClose() {
-	<-b.opened
-	if b.nc == nil {
+	nc := b.natsConn()
+	if nc == nil {
 		return
 	}
-	changed := b.nc.StatusChanged(nats.CONNECTED, nats.CLOSED)
-	defer b.nc.RemoveStatusListener(changed)
-	if !b.nc.IsClosed() {
+	changed := nc.StatusChanged(nats.CONNECTED, nats.CLOSED)
+	defer nc.RemoveStatusListener(changed)
+	if !nc.IsClosed() {
 		<-changed
 	}
-	if b.nc.IsClosed() {
+	if nc.IsClosed() {
 		b.engine.Close()
 	}
 }
@@ -163,15 +200,15 @@ func pool(s *switchover.Conn) []string {
 	return []string{"nats://" + strings.Replace(s.Link().HostPort(), "%", "%25", 1)}
 }
 
-// prepare is the reconnect delay callback. It returns for each failed attempt
-// too, so that nats.go reports it in order with its other callbacks.
+// prepare is the reconnect delay callback. It returns for a failed attempt too, so
+// that nats.go reports it in order with its other callbacks.
 func (b *bridge) prepare(int) time.Duration {
-	<-b.opened
+	nc := b.natsConn()
 	if b.gaveUp {
 		// The loss has been reported; Close would report the failedConn's too.
-		b.nc.SetDisconnectErrHandler(nil)
-		b.nc.SetDisconnectHandler(nil)
-		b.nc.Close()
+		nc.SetDisconnectErrHandler(nil)
+		nc.SetDisconnectHandler(nil)
+		nc.Close()
 		return 0
 	}
 	if b.user.MaxReconnect == 0 {
@@ -183,12 +220,12 @@ func (b *bridge) prepare(int) time.Duration {
 	}
 
 	select {
-	case b.dialErr = <-b.search.failures:
-		return 0
+	case f := <-b.search.failures:
+		b.report(f)
 	case o := <-b.search.outcome:
 		if len(b.search.failures) > 0 { // they came first
 			b.search.outcome <- o
-			b.dialErr = <-b.search.failures
+			b.report(<-b.search.failures)
 			return 0
 		}
 		b.search = nil
@@ -196,24 +233,30 @@ func (b *bridge) prepare(int) time.Duration {
 			b.giveUp(o.err)
 			return 0
 		}
-		_ = b.nc.SetServerPool(pool(o.stream)) // It fails only once closed.
-		b.conn = newPlayback(o.stream, b.watchForClose)
-		return 0
+		_ = nc.SetServerPool(pool(o.stream)) // It fails only once closed.
+		b.conn = b.newPlayback(o.stream)
 	}
+	return 0
 }
 
 // startSearch runs a search, which ends at the latest when the engine closes.
 func (b *bridge) startSearch() *search {
-	s := &search{outcome: make(chan outcome, 1)}
-	limits := engine.Limits{Rounds: max(0, b.user.MaxReconnect), Final: true}
+	s := &search{outcome: make(chan outcome, 1), failures: make(chan failure, maxRefusals)}
 	if b.user.ReconnectErrCB != nil {
-		s.failures = make(chan error, 256)
-		limits.Failed = func(err error) {
-			select {
-			case s.failures <- err:
-			default:
-			}
+		s.failures = make(chan failure, maxFailures)
+	}
+	reported := refusals{}
+	limits := engine.Limits{Rounds: max(0, b.user.MaxReconnect), Final: true, Failed: func(err *failover.AttemptError) {
+		if len(s.failures) == cap(s.failures) {
+			return
 		}
+		if f := (failure{err, reported.isNew(err)}); f.newRefusal || b.user.ReconnectErrCB != nil {
+			s.failures <- f
+		}
+	}}
+	// The number was chosen with a pause before each try, and the first round has none.
+	if limits.Rounds > 0 && b.greeting != nil {
+		limits.Rounds++
 	}
 	go func() {
 		stream, err := b.session.Connect(context.Background(), limits)
@@ -222,16 +265,28 @@ func (b *bridge) startSearch() *search {
 	return s
 }
 
-// giveUp closes the connection with cause as its LastError. nats.go keeps only
-// an error that it has read, so it gets one more connection to read it from.
+// report makes nats.go's next dial fail as an attempt has. The first refusal of each kind
+// reaches the error handler, and the latest stays the LastError.
+func (b *bridge) report(f failure) {
+	switch s := b.search; {
+	case f.newRefusal:
+		s.refusal, b.conn = f.err, &failedConn{greeting: b.greeting, err: f.err}
+	case s.refusal != nil:
+		b.conn = &failedConn{err: afterRefusal{s.refusal, f.err}}
+	default:
+		b.dialErr = f.err
+	}
+}
+
+// giveUp closes the connection with cause as its LastError.
 func (b *bridge) giveUp(cause error) {
 	if b.user.NoCallbacksAfterClientClose {
 		// Our Close would pass for the user's and silence the handlers. An
 		// empty pool makes nats.go close by itself, with a bare ErrNoServers.
-		_ = b.nc.SetServerPool(nil)
+		_ = b.natsConn().SetServerPool(nil)
 		return
 	}
-	b.conn, b.gaveUp = failedConn{err: cause}, true
+	b.conn, b.gaveUp = &failedConn{err: cause}, true
 }
 
 // Dial implements [nats.CustomDialer]. It does no I/O.
@@ -249,8 +304,11 @@ func (*bridge) SkipTLSHandshake() bool { return true }
 
 // discovered stands in for nats.go, which has been told to ignore gossip.
 func (b *bridge) discovered() {
-	<-b.opened
-	if handle := b.nc.DiscoveredServersHandler(); handle != nil && !b.nc.IsClosed() {
-		handle(b.nc)
+	nc := b.natsConn()
+	if nc == nil || nc.IsClosed() {
+		return
+	}
+	if handle := nc.DiscoveredServersHandler(); handle != nil {
+		handle(nc)
 	}
 }

@@ -7,7 +7,6 @@ package natsconn
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/nats-io/nats.go"
 
@@ -37,7 +36,8 @@ func Connect(ctx context.Context, cfg Config, opts ...nats.Option) (*Conn, error
 }
 
 // ConnectURL takes what [nats.Connect] takes: one URL, several with commas
-// between them, or none for [nats.DefaultURL].
+// between them, or none for [nats.DefaultURL]. For a registry's URL, such as
+// etcd://, use Connect in package discovery/source.
 func ConnectURL(url string, opts ...nats.Option) (*Conn, error) {
 	list := func(o *nats.Options) error {
 		o.Servers = []string{url}
@@ -51,24 +51,17 @@ func ConnectURL(url string, opts ...nats.Option) (*Conn, error) {
 }
 
 func connect(ctx context.Context, cfg Config, o nats.Options) (*Conn, error) {
-	if err := adoptOptions(&cfg, o); err != nil {
-		return nil, fmt.Errorf("natscout: %w", err)
-	}
-	b := newBridge(o)
-	engineOpts := engineOptions(cfg, o)
-	engineOpts.Discovered = b.discovered
-	eng, err := engine.Start(ctx, cfg, engineOpts)
+	b, err := newBridge(ctx, cfg, o, nil)
 	if err != nil {
-		return nil, fmt.Errorf("natscout: %w", err)
+		return nil, err
 	}
-
-	c := &Conn{engine: eng, session: eng.Session(b.client(cfg))}
+	c := &Conn{engine: b.engine, session: b.session}
 	stream, err := c.session.Connect(ctx, engine.Limits{Rounds: 1})
 	if err == nil || o.RetryOnFailedConnect && ctx.Err() == nil {
-		c.Conn, err = b.open(eng, c.session, outcome{stream, err})
+		c.Conn, err = b.open(outcome{stream, err})
 	}
 	if err != nil {
-		eng.Close()
+		c.engine.Close()
 		return nil, err
 	}
 	return c, nil

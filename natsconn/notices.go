@@ -1,9 +1,8 @@
 package natsconn
 
 import (
-	"bytes"
 	"fmt"
-	"slices"
+	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -23,9 +22,11 @@ const maxNotices = 1024
 // replaced after connecting, is the one for lame duck mode. So notices takes its
 // place, and has it called by an INFO that says "ldm".
 type notices struct {
-	lameDuck nats.ConnHandler // the user's, or nil
+	lameDuck   nats.ConnHandler // the user's, or nil
+	infoFields string           // added to every INFO
 
 	mu      sync.Mutex
+	off     bool // the lame duck handler cannot be replaced, so no call can be made
 	waiting []nats.ConnHandler
 }
 
@@ -33,7 +34,7 @@ type notices struct {
 func (n *notices) add(call nats.ConnHandler) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.waiting) < maxNotices {
+	if !n.off && len(n.waiting) < maxNotices {
 		n.waiting = append(n.waiting, call)
 	}
 }
@@ -51,16 +52,24 @@ func (n *notices) toClient(f *proto.Frame) []byte {
 		n.add(n.lameDuck)
 	}
 
+	line := info.LineWith(n.infoFields)
+	if info.LameDuckMode || !n.due() {
+		return line
+	}
+	return append(info.LineWith(strings.TrimPrefix(n.infoFields+`,"ldm":true`, ",")), line...)
+}
+
+// due reports whether a call is waiting.
+func (n *notices) due() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.waiting) == 0 || info.LameDuckMode {
-		return nil
-	}
-	fields := bytes.TrimSuffix(info.JSON, []byte("}"))
-	if bytes.Contains(fields, []byte(":")) {
-		fields = append(slices.Clip(fields), ',')
-	}
-	return fmt.Appendf(nil, "INFO %s\"ldm\":true}\r\n%s", fields, f.Bytes)
+	return len(n.waiting) > 0
+}
+
+func (n *notices) turnOn() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.off = false
 }
 
 // deliver is nats.go's lame duck handler.

@@ -24,8 +24,7 @@ const unset time.Duration = -1
 // its own defaults for. What the user asked for can then be told apart.
 func applyOptions(opts []nats.Option) (nats.Options, error) {
 	o := nats.GetDefaultOptions()
-	o.MaxReconnect, o.Timeout = -1, 0
-	o.ReconnectWait, o.ReconnectJitter, o.ReconnectJitterTLS = unset, unset, unset
+	unsetDefaults(&o)
 	for _, opt := range opts {
 		if opt == nil {
 			continue
@@ -37,7 +36,27 @@ func applyOptions(opts []nats.Option) (nats.Options, error) {
 	return o, nil
 }
 
-// adoptOptions moves into cfg the options whose work natscout takes over.
+// unsetDefaults clears those of nats.go's defaults that natscout has its own for.
+func unsetDefaults(o *nats.Options) {
+	if o.MaxReconnect == nats.DefaultMaxReconnect {
+		o.MaxReconnect = -1
+	}
+	if o.Timeout == nats.DefaultTimeout {
+		o.Timeout = 0
+	}
+	for field, standard := range map[*time.Duration]time.Duration{
+		&o.ReconnectWait:      nats.DefaultReconnectWait,
+		&o.ReconnectJitter:    nats.DefaultReconnectJitter,
+		&o.ReconnectJitterTLS: nats.DefaultReconnectJitterTLS,
+	} {
+		if *field == standard {
+			*field = unset
+		}
+	}
+}
+
+// adoptOptions moves into cfg the options whose work natscout takes over. Where nats.go
+// has an error for what is wrong with them, it returns that error as it is.
 func adoptOptions(cfg *Config, o nats.Options) error {
 	if err := refuseOptions(*cfg, o); err != nil {
 		return err
@@ -64,11 +83,14 @@ func adoptOptions(cfg *Config, o nats.Options) error {
 // refuseOptions names an option that cannot be honoured.
 func refuseOptions(cfg Config, o nats.Options) error {
 	ownBackoff := cfg.MinBackoff != 0 || cfg.MaxBackoff != 0
+	_, hasOption := o.InProcessServer.(*optionDialer)
 	switch {
+	case hasOption:
+		return fmt.Errorf("natscout: natsconn.Option: %w on a connection that natscout already makes", errors.ErrUnsupported)
 	case o.ReconnectToServerCB != nil:
-		return fmt.Errorf("nats.ReconnectToServer: %w: use Config.Selector", errors.ErrUnsupported)
+		return fmt.Errorf("natscout: nats.ReconnectToServer: %w: use Config.Selector", errors.ErrUnsupported)
 	case o.Timeout < 0:
-		return fmt.Errorf("nats.Timeout: %w", nats.ErrBadTimeout)
+		return nats.ErrBadTimeout
 	case o.Timeout != 0 && cfg.Timeout != 0 && o.Timeout != cfg.Timeout:
 		return conflict("nats.Timeout", "Timeout")
 	case o.NoRandomize && cfg.Selector != nil:
@@ -84,7 +106,7 @@ func refuseOptions(cfg Config, o nats.Options) error {
 }
 
 func conflict(option, field string) error {
-	return fmt.Errorf("%s conflicts with Config.%s: set only one", option, field)
+	return fmt.Errorf("natscout: %s conflicts with Config.%s: set only one", option, field)
 }
 
 func setsWait(o nats.Options) bool {
@@ -92,23 +114,27 @@ func setsWait(o nats.Options) bool {
 }
 
 func engineOptions(cfg Config, o nats.Options) engine.Options {
-	opts := engine.Options{Network: network(o), Backoff: o.CustomReconnectDelayCB}
+	return engine.Options{Network: network(o), Backoff: optionBackoff(cfg, o)}
+}
+
+// optionBackoff returns the pause between rounds that the options ask for, or nil.
+func optionBackoff(cfg Config, o nats.Options) func(round int) time.Duration {
 	// A number of reconnects was chosen with nats.go's pause in mind.
 	counted := o.MaxReconnect > 0 && cfg.MinBackoff == 0 && cfg.MaxBackoff == 0
-	if opts.Backoff == nil && (setsWait(o) || counted) {
-		orDefault := func(d, def time.Duration) time.Duration {
-			if d == unset {
-				return def
-			}
-			return d
-		}
-		wait, jitter := orDefault(o.ReconnectWait, nats.DefaultReconnectWait), orDefault(o.ReconnectJitter, nats.DefaultReconnectJitter)
-		if dial.RequiresTLS(cfg.Defaults) {
-			jitter = orDefault(o.ReconnectJitterTLS, nats.DefaultReconnectJitterTLS)
-		}
-		opts.Backoff = func(int) time.Duration { return wait + backoff.Within(jitter) }
+	if o.CustomReconnectDelayCB != nil || !setsWait(o) && !counted {
+		return o.CustomReconnectDelayCB
 	}
-	return opts
+	orDefault := func(d, standard time.Duration) time.Duration {
+		if d == unset {
+			return standard
+		}
+		return d
+	}
+	wait, jitter := orDefault(o.ReconnectWait, nats.DefaultReconnectWait), orDefault(o.ReconnectJitter, nats.DefaultReconnectJitter)
+	if dial.RequiresTLS(cfg.Defaults) {
+		jitter = orDefault(o.ReconnectJitterTLS, nats.DefaultReconnectJitterTLS)
+	}
+	return func(int) time.Duration { return wait + backoff.Within(jitter) }
 }
 
 func network(o nats.Options) dial.Network {
@@ -135,13 +161,14 @@ func network(o nats.Options) dial.Network {
 	return n
 }
 
-// withoutAdopted clears the options that nats.go must not act on as well.
-func withoutAdopted(o nats.Options) nats.Options {
-	o.Url, o.InProcessServer = "", nil
+// clearTransport clears the options for TLS and WebSocket, which natscout has acted on.
+func clearTransport(o *nats.Options) {
 	o.Secure, o.TLSHandshakeFirst, o.TLSConfig, o.TLSCertCB, o.RootCAsCB = false, false, nil, nil, nil
+	o.Compression, o.ProxyPath, o.WebSocketConnectionHeaders, o.WebSocketConnectionHeadersHandler = false, "", nil, nil
+}
+
+// clearLogin clears the options for the login, which natscout has made.
+func clearLogin(o *nats.Options) {
 	o.User, o.Password, o.Token, o.Nkey = "", "", "", ""
 	o.UserInfo, o.TokenHandler, o.UserJWT, o.SignatureCB = nil, nil, nil, nil
-	o.Compression, o.ProxyPath, o.WebSocketConnectionHeaders, o.WebSocketConnectionHeadersHandler = false, "", nil, nil
-	o.ReconnectWait, o.ReconnectJitter, o.ReconnectJitterTLS = 0, 0, 0
-	return o
 }

@@ -2,6 +2,7 @@ package natsconn
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/switchover"
@@ -17,9 +18,10 @@ type playback struct {
 	onClose  func() // runs on a goroutine of its own
 }
 
-func newPlayback(stream *switchover.Conn, onClose func()) *playback {
+func (b *bridge) newPlayback(stream *switchover.Conn) *playback {
 	info, _ := stream.Link().Info()
-	return &playback{Conn: stream, greeting: append(info.Line(), proto.PongLine...), onClose: onClose}
+	b.greeting = info.LineWith(b.notices.infoFields)
+	return &playback{Conn: stream, greeting: slices.Concat(b.greeting, []byte(proto.PongLine)), onClose: b.watchForClose}
 }
 
 func (c *playback) Read(p []byte) (int, error) {

@@ -5,14 +5,10 @@ import (
 	"context"
 	"crypto/tls"
 	"net/http"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/discovery/static"
-	"github.com/natscout/natscout/internal/address"
-	"github.com/natscout/natscout/internal/catalog"
 )
 
 // adoptTLS turns nats.go's TLS options into settings.
@@ -116,50 +112,4 @@ func adoptWebSocket(s *discovery.Settings, o nats.Options) error {
 	ws.Compression, ws.Path = ws.Compression || o.Compression, cmp.Or(ws.Path, o.ProxyPath)
 	s.WebSocket = &ws
 	return nil
-}
-
-// adoptServers turns nats.go's URLs into a last backend.
-func adoptServers(cfg *Config, o nats.Options) error {
-	urls, err := address.Split(strings.Join(append([]string{o.Url}, o.Servers...), ","))
-	if err != nil {
-		return err
-	}
-	if len(urls) == 0 {
-		if len(cfg.Backends) > 0 || o.Servers == nil && o.InProcessServer == nil {
-			return nil
-		}
-		urls = []string{nats.DefaultURL}
-	}
-
-	servers := make([]discovery.Server, len(urls))
-	for i, url := range urls {
-		if servers[i], err = urlServer(url, o); err != nil {
-			return err
-		}
-	}
-	cfg.Backends = append(cfg.Backends[:len(cfg.Backends):len(cfg.Backends)], static.Servers(servers...))
-	return nil
-}
-
-// urlServer returns the server for one of nats.go's URLs. Credentials in the
-// URL replace those of the options, except that nats.go still sends a JWT or a
-// handler's token along with them. Auth callout relies on that.
-func urlServer(url string, o nats.Options) (discovery.Server, error) {
-	addr, err := address.Parse(url)
-	if err != nil || addr.User == nil || o.UserJWT == nil && o.TokenHandler == nil {
-		return discovery.Server{URL: url}, err
-	}
-	own := catalog.URLLogin(addr)
-	if own.Token != "" && o.TokenHandler != nil {
-		return discovery.Server{}, nats.ErrTokenAlreadySet
-	}
-	if addr.Bare {
-		url = url[strings.LastIndexByte(url, '@')+1:] // the URLs beside it give it a scheme
-	} else {
-		url = addr.String()
-	}
-	return discovery.Server{URL: url, Settings: discovery.Settings{Login: optionLogin(nats.Options{
-		User: own.User, Password: own.Password, Token: own.Token,
-		TokenHandler: o.TokenHandler, UserJWT: o.UserJWT, SignatureCB: o.SignatureCB,
-	})}}, nil
 }

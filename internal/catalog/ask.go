@@ -19,6 +19,9 @@ const (
 	// reaskWait is how long a round waits for backends that it has asked again.
 	// Later answers are not lost: they join the round, or end its backoff.
 	reaskWait = time.Second
+	// hungAfter is how long a Watch may work on its first list before it is restarted.
+	// The time doubles with each such restart, so that even a slower one gets to finish.
+	hungAfter = time.Minute
 )
 
 // AwaitFirst returns when the first connect should start, or ctx has ended:
@@ -29,7 +32,7 @@ func (c *Catalog) AwaitFirst(ctx context.Context) error {
 		return !slices.ContainsFunc(c.backends, func(b *backend) bool { return !b.answered() })
 	}
 	heard := c.await(ctx, c.opts.Patience, func() bool {
-		return allAnswered() || c.misconfigured() != nil ||
+		return allAnswered() || c.misconfigured() != nil || len(c.opts.Known) > 0 ||
 			slices.ContainsFunc(c.backends, func(b *backend) bool { return len(b.list.Entries) > 0 })
 	})
 	if heard {
@@ -60,8 +63,11 @@ func (c *Catalog) AskAgain(ctx context.Context) {
 	c.mu.Lock()
 	for _, b := range c.backends {
 		if b.final || b.restart == nil || time.Since(b.restarted) < reask.Interval ||
-			b.waiting && time.Since(b.started) < c.opts.Patience {
+			b.waiting && time.Since(b.started) < max(c.opts.Patience, hungAfter)<<b.hangs {
 			continue
+		}
+		if b.waiting {
+			b.hangs++
 		}
 		b.waiting, b.restarted = true, time.Now()
 		b.restart()

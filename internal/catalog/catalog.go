@@ -23,8 +23,10 @@ const RefresherSource = "refresher"
 type Options struct {
 	Backends   []discovery.Backend
 	GossipMode infogossip.Mode
-	// Patience is how long a backend is given for a first list.
+	// Patience is how long a Watch may go without a first list before it is stale.
 	Patience time.Duration
+	// Known are servers from an earlier catalog. They stand in for gossip until there is some.
+	Known []discovery.Server
 	// Emit receives events.
 	Emit func(failover.Event)
 }
@@ -58,6 +60,9 @@ func New(ctx context.Context, opts Options) *Catalog {
 		refreshed: source{name: RefresherSource},
 		gossip:    source{name: infogossip.Source},
 		changed:   make(chan struct{}),
+	}
+	if len(opts.Known) > 0 {
+		c.gossip.list, _, _ = newList(opts.Known, infogossip.Source) // They have been through it before.
 	}
 	for i, b := range opts.Backends {
 		name := fmt.Sprintf("backend %d", i+1)
@@ -112,6 +117,10 @@ func (c *Catalog) merge() List {
 		}
 	}
 	for _, e := range c.refreshed.list.Entries {
+		// It was asked because all else had failed, which may be long ago.
+		if len(c.backends) > 0 {
+			e.Rank = Refreshed
+		}
 		merged.add(e)
 	}
 	for _, b := range c.backends {
@@ -123,7 +132,7 @@ func (c *Catalog) merge() List {
 		}
 	}
 	for _, e := range c.gossip.list.Entries {
-		if c.opts.GossipMode == infogossip.Fallback {
+		if c.opts.GossipMode != infogossip.Equal {
 			e.Rank = Fallback
 		}
 		// Gossip's scheme is only its announcer's. It must not force TLS on a

@@ -21,6 +21,7 @@ type Rank int
 const (
 	Listed     Rank = iota
 	Fallback        // gossip, in its default mode
+	Refreshed       // the refresher's answer, beside backends
 	LastResort      // from a list that has turned empty
 	Ranks           // the number of ranks
 )

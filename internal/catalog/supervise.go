@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -35,6 +36,7 @@ type backend struct {
 	started   time.Time
 	restart   context.CancelFunc // ends the current Watch, or the pause after it
 	restarted time.Time
+	hangs     int // restarts of a Watch that was waiting, since the last list
 }
 
 // supervise keeps one Watch of b running until ctx ends or the list is final.
@@ -46,7 +48,9 @@ func (c *Catalog) supervise(ctx context.Context, b *backend) {
 		b.waiting, b.started, b.restart = true, started, restart
 		c.mu.Unlock()
 
+		overdue := time.AfterFunc(c.opts.Patience, func() { c.markOverdue(b, started) })
 		err := c.watch(turn, b)
+		overdue.Stop()
 		if turn.Err() == nil {
 			if c.ended(b, err); err == nil {
 				restart()
@@ -102,7 +106,7 @@ func (c *Catalog) accept(b *backend, list List, warnings []error) {
 	if b.err != nil {
 		c.opts.Emit(failover.BackendRecovered{Source: b.name, StaleFor: time.Since(b.staleSince)})
 	}
-	b.waiting, b.err, b.staleSince = false, nil, time.Time{}
+	b.waiting, b.hangs, b.err, b.staleSince = false, 0, nil, time.Time{}
 	b.left.note(b.list, list)
 	if len(list.Entries) > 0 {
 		b.remains = List{}
@@ -122,6 +126,17 @@ func (c *Catalog) ended(b *backend, err error) {
 	}
 	b.waiting, b.final = false, true
 	c.notify()
+}
+
+// markOverdue makes a backend stale if the Watch that began at started has yet to
+// answer. That Watch goes on.
+func (c *Catalog) markOverdue(b *backend, started time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if b.waiting && b.started.Equal(started) && b.err == nil {
+		c.markStale(b, fmt.Errorf("has not answered within %s", c.opts.Patience))
+		b.waiting = true
+	}
 }
 
 func (c *Catalog) markStale(b *backend, err error) {

@@ -8,11 +8,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
@@ -191,6 +193,9 @@ func (l *Link) step(ctx context.Context, stage failover.Stage, f func(context.Co
 	if isTLSAlert(err) && stage != failover.StageProxy {
 		// Under TLS 1.3, a refused client certificate shows on the next read.
 		stage, err = failover.StageTLS, tlsError(err)
+	} else if l.tlsConn != nil && IsHangUp(err) {
+		// A proxy that ends TLS can refuse a certificate in no other way.
+		err = tlsError(err)
 	}
 	return l.fail(stage, err)
 }
@@ -206,3 +211,8 @@ type timeoutError time.Duration
 func (e timeoutError) Error() string { return "no answer within " + time.Duration(e).String() }
 func (timeoutError) Timeout() bool   { return true }
 func (timeoutError) Unwrap() error   { return os.ErrDeadlineExceeded }
+
+// IsHangUp reports whether err says that the peer has closed the connection.
+func IsHangUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}

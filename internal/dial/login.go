@@ -80,48 +80,69 @@ func (l *Link) logIn(hello Hello, creds proto.Credentials) error {
 	if err != nil {
 		return err
 	}
-	// A hub accepts a leaf with an INFO. A server accepts a client with a PONG
-	// and follows that with an authenticated INFO, which has come once a second
-	// PING is answered.
-	pings := 2
-	if l.dialer.Leaf {
-		pings = 0
+	if !l.dialer.Leaf {
+		connect = append(connect, proto.PingLine...)
 	}
 	start := time.Now()
-	_, sendErr := l.conn.Write(append(connect, strings.Repeat(proto.PingLine, pings)...))
-	if err := l.awaitAcceptance(pings); err != nil {
+	_, sendErr := l.conn.Write(connect)
+	if err := l.awaitAcceptance(); err != nil {
 		return err // even after sendErr: a server says why before it hangs up
 	}
 	l.rtt = time.Since(start)
+	if err := cmp.Or(sendErr, l.readLoginInfo()); err != nil {
+		return err
+	}
 	l.unread, l.frames = bytes.Clone(l.frames.Buffered()), nil
-	return sendErr
+	return nil
 }
 
-func (l *Link) awaitAcceptance(pongs int) error {
-	for pongs > 0 || l.dialer.Leaf && !l.info.Accepted {
+// awaitAcceptance reads until the login is accepted. A server says so to a client with a
+// PONG, and a hub to a leaf node with an INFO.
+func (l *Link) awaitAcceptance() error {
+	for {
 		op, arg, err := l.readLine()
 		if err != nil {
 			return err
 		}
 		switch op {
-		case proto.Pong:
-			pongs--
 		case proto.Ping:
 			_, err = io.WriteString(l.conn, proto.PongLine)
 		case proto.InfoOp:
 			err = l.UpdateInfo(arg)
 		case proto.Err:
 			err = l.ParseError(arg)
-		case proto.OK:
+		case proto.Pong, proto.OK:
 		default:
 			// Not quoted: a peer that echoes would put our login in the error.
 			err = errors.New("the peer did not answer the login as a NATS server does")
 		}
-		if err != nil {
+		if err != nil || l.dialer.Leaf && l.info.Accepted || !l.dialer.Leaf && op == proto.Pong {
 			return err
 		}
 	}
-	return nil
+}
+
+// readLoginInfo reads the authenticated INFO with which a server follows its first PONG.
+// It has nearly always come with that PONG. If it is due and has not, it will have once a
+// second PING is answered.
+func (l *Link) readLoginInfo() error {
+	if l.dialer.Leaf {
+		return nil
+	}
+	if op, _ := proto.Parse(l.frames.Buffered()); op == proto.InfoOp {
+		_, arg, err := l.readLine()
+		if err != nil {
+			return err
+		}
+		return l.UpdateInfo(arg)
+	}
+	if l.info.CID == 0 || !l.info.SendsLoginInfo() { // A stub in a test has no client IDs.
+		return nil
+	}
+	if _, err := io.WriteString(l.conn, proto.PingLine); err != nil {
+		return err
+	}
+	return l.awaitAcceptance()
 }
 
 // UpdateInfo takes the argument of an INFO that follows the greeting. A server

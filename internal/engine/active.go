@@ -136,6 +136,9 @@ func (a *activeLink) end() {
 			said, ok := errors.AsType[proto.ServerError](cause)
 			blame := !ok || said.Unwrap() != nil || e.opts.Leaf
 			flaps = e.stats.lost(a.key(), cause, blame, time.Since(a.since))
+			e.mu.Lock()
+			e.lostAt = time.Now()
+			e.mu.Unlock()
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -96,10 +96,22 @@ func (s *Session) logIn(ctx context.Context, q *search, server discovery.Server,
 		if q.avoid != "" && l.ServerID() == q.avoid {
 			return l.Refuse(errSameServer)
 		}
-		if err := q.client.logIn(ctx, l); err != nil || q.stream == nil {
-			return err
+		q.logins.take(ctx)
+		if ctx.Err() != nil {
+			q.logins.fail()
+			return l.Refuse(context.Cause(ctx))
 		}
-		return s.examine(ctx, q, l)
+		err := q.client.logIn(ctx, l)
+		if err == nil && q.stream != nil {
+			err = s.examine(ctx, q, l)
+		}
+		if err != nil {
+			q.logins.fail()
+		}
+		if err != nil && q.from == "" && ctx.Err() == nil { // In a move, the server in use knows best.
+			s.engine.takeRefusedGossip(ctx, l)
+		}
+		return err
 	})
 }
 

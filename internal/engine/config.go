@@ -48,6 +48,7 @@ func Check(cfg failover.Config) error {
 		{"MinBackoff", cfg.MinBackoff},
 		{"MaxBackoff", cfg.MaxBackoff},
 		{"GiveUpAfter", cfg.GiveUpAfter},
+		{"FailoverWindow", cfg.FailoverWindow},
 		{"DeadAfter", cfg.DeadAfter},
 		{"HealthEvery", cfg.HealthEvery},
 		{"MoveWindow", cfg.MoveWindow},

@@ -24,7 +24,7 @@ type Limits struct {
 	// Final says that the connection closes if the search fails.
 	Final bool
 	// Failed, if set, is told of each failed attempt. It must not block.
-	Failed func(error)
+	Failed func(*failover.AttemptError)
 }
 
 // Connect ends the session's stream, if it has one, and finds another. After a
@@ -154,9 +154,10 @@ func (s *Session) giveUp(ctx context.Context, limits Limits) error {
 	return &err
 }
 
-// pause waits before a round: for the backoff after a failed one, which only a
-// changed list or Hurry cuts short, or to slow down a server that accepts
-// logins and then hangs up.
+// pause waits before a round. After a failed one that is the backoff, which only a changed
+// list or Hurry cuts short. Before the first, it slows down a server that accepts logins
+// and then hangs up. A fleet hears of a loss or a new list at one moment, so what follows
+// either is spread over the FailoverWindow.
 func (s *Session) pause(ctx context.Context) {
 	e, o := s.engine, s.outage
 	if ctx.Err() != nil {
@@ -169,6 +170,10 @@ func (s *Session) pause(ctx context.Context) {
 		if flaps > freeFlaps {
 			backoff.Sleep(ctx, backoff.Delay(flaps-freeFlaps, e.cfg().MinBackoff, e.cfg().MaxBackoff))
 		}
+		e.mu.Lock()
+		windowEnd := e.lostAt.Add(e.cfg().FailoverWindow)
+		e.mu.Unlock()
+		s.spread(ctx, time.Until(windowEnd))
 		return
 	}
 
@@ -178,6 +183,21 @@ func (s *Session) pause(ctx context.Context) {
 		o.retryAt = time.Now().Add(delay)
 	}
 	e.awaitChange(ctx, o.version, time.Until(o.retryAt), s.hurry)
+	if e.catalog().View().Version != o.version {
+		s.spread(ctx, e.cfg().FailoverWindow)
+	}
+}
+
+// spread waits for a random part of window, or for Hurry.
+func (s *Session) spread(ctx context.Context, window time.Duration) {
+	if window <= 0 {
+		return
+	}
+	select {
+	case <-time.After(backoff.Within(window)):
+	case <-s.hurry:
+	case <-ctx.Done():
+	}
 }
 
 // awaitChange waits until the lists move on from version, limit has passed, ctx

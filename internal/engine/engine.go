@@ -31,6 +31,8 @@ type Options struct {
 	Leaf bool
 	// Compression applies to those.
 	Compression dial.Compression
+	// Known are servers that an earlier engine knew. They come after the listed ones.
+	Known []discovery.Server
 	// Backoff, if set, gives the pause after a failed round, counted from 1.
 	Backoff func(round int) time.Duration
 	// Discovered, if set, is called when gossip brings an unknown server,
@@ -54,6 +56,7 @@ type Engine struct {
 
 	mu     sync.Mutex
 	active map[*activeLink]struct{}
+	lostAt time.Time // when a server was last lost
 }
 
 // Start checks cfg, starts to watch its backends, and returns when a first search
@@ -145,6 +148,22 @@ func (e *Engine) takeGossip(l *dial.Link, info proto.Info, quiet bool) {
 	}
 }
 
+// takeRefusedGossip takes the gossip of a server that has refused the login, as a full
+// one does. The round that is looking for a server needs it before it ends.
+func (e *Engine) takeRefusedGossip(ctx context.Context, l *dial.Link) {
+	info, authenticated := l.Info()
+	a := announcement{gossip.Read(e.cfg().Gossip, l, info), true}
+	if !authenticated || len(a.URLs) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, e.cfg().Timeout)
+	defer cancel()
+	_, _ = guard.Call(ctx, func() (struct{}, error) { // Filter and Rewrite may block.
+		e.applyGossip(a)
+		return struct{}{}, nil
+	}, nil)
+}
+
 func (e *Engine) applyGossip(a announcement) {
 	news := e.catalog().SetGossip(gossip.Servers(e.cfg().Gossip, a.From, a.URLs))
 	if news && !a.quiet && e.opts.Discovered != nil {
@@ -158,7 +177,7 @@ func (e *Engine) Servers() []catalog.Entry { return e.catalog().View().Entries }
 // Snapshot returns the candidates and the state of the backends.
 func (e *Engine) Snapshot() failover.Snapshot {
 	candidates := []selector.Candidate{} // in JSON a list, even if empty
-	tiers := e.stats.tiers(e.catalog().View().Entries, func(catalog.Entry) bool { return true })
+	tiers := e.stats.tiers(e.catalog().View().Entries, "", func(catalog.Entry) bool { return true })
 	for tier := tiers.first(); tier != nil; tier = tiers.first() {
 		candidates, *tier = append(candidates, *tier...), nil
 	}

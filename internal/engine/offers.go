@@ -61,7 +61,7 @@ func (r *round) sortOffers() {
 	if q.reason == selector.ReasonRebalance {
 		entries = peers(r.view.List, r.session.Server())
 	}
-	r.offers = r.session.engine.stats.tiers(entries, func(e catalog.Entry) bool {
+	r.offers = r.session.engine.stats.tiers(entries, q.dropped, func(e catalog.Entry) bool {
 		if _, spent := r.spent[e.Key]; spent || q.from == "" || q.reason == selector.ReasonRebalance {
 			return !spent
 		}

@@ -49,9 +49,9 @@ func (a *activeLink) rebalance() {
 // peers returns the servers among which to rebalance: the best rank of the list,
 // and the current server.
 func peers(list catalog.List, current discovery.Server) []catalog.Entry {
-	best, key := catalog.Fallback, list.KeyOf(current)
-	if slices.ContainsFunc(list.Entries, func(e catalog.Entry) bool { return e.Rank == catalog.Listed }) {
-		best = catalog.Listed
+	best, key := catalog.Refreshed, list.KeyOf(current)
+	for _, e := range list.Entries {
+		best = min(best, e.Rank)
 	}
 	entries := slices.DeleteFunc(slices.Clone(list.Entries), func(e catalog.Entry) bool {
 		return e.Key != key && (e.Rank != best || e.Draining)

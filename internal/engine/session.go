@@ -84,8 +84,10 @@ type search struct {
 	// The server that is being left, its key and its ID.
 	leaving     discovery.Server
 	from, avoid string
+	dropped     string           // the key of the server that was lost
+	logins      *loginTurns      // of the current round
 	stream      *switchover.Conn // whose health checks a server must pass, or nil
-	failed      func(error)
+	failed      func(*failover.AttemptError)
 
 	since    time.Time
 	found    time.Time // when a server accepted the login
@@ -183,7 +185,7 @@ func (s *Session) resume() *search {
 		case s.server.URL == "":
 			s.outage = &search{reason: selector.ReasonFirstConnect}
 		default:
-			s.outage = &search{reason: selector.ReasonLost}
+			s.outage = &search{reason: selector.ReasonLost, dropped: s.engine.keyOf(s.server)}
 		}
 		s.outage.since = time.Now()
 		select {

@@ -41,7 +41,7 @@ func (e *Engine) newSetup(ctx context.Context, cfg failover.Config, compression 
 	}}
 	s.ctx, s.cancel = context.WithCancel(e.ctx)
 	s.catalog = catalog.New(s.ctx, catalog.Options{
-		Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Patience: cfg.AskTimeout, Emit: e.catalogEvent,
+		Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Patience: cfg.AskTimeout, Known: e.opts.Known, Emit: e.catalogEvent,
 	})
 	if err := s.catalog.AwaitFirst(ctx); err != nil {
 		s.cancel()
@@ -91,5 +91,11 @@ func (e *Engine) backoff(round int) time.Duration {
 	if e.opts.Backoff != nil {
 		return e.opts.Backoff(round)
 	}
-	return backoff.Delay(round, e.cfg().MinBackoff, e.cfg().MaxBackoff)
+	return Backoff(*e.cfg(), round)
+}
+
+// Backoff returns the pause that cfg asks for after a failed round, counted from 1.
+func Backoff(cfg failover.Config, round int) time.Duration {
+	cfg = withDefaults(cfg)
+	return backoff.Delay(round, cfg.MinBackoff, cfg.MaxBackoff)
 }

@@ -139,12 +139,16 @@ func (st *stats) forget(list catalog.List) {
 	}
 }
 
-// tiers holds candidates in the order of their offer: by rank and, within a
-// rank, those that are cooling down after the others.
-type tiers [2 * catalog.Ranks][]selector.Candidate
+// tiers holds candidates in the order of their offer. That is by rank, and within a rank
+// first the sound ones, then those that are cooling down, and then the one that has
+// just dropped the client.
+type tiers [tiersInRank * catalog.Ranks][]selector.Candidate
 
-// tiers sorts copies of the entries that are wanted.
-func (st *stats) tiers(entries []catalog.Entry, want func(catalog.Entry) bool) tiers {
+const tiersInRank = 3
+
+// tiers sorts copies of the entries that are wanted. dropped is the key of the server that
+// the client has just lost, or "".
+func (st *stats) tiers(entries []catalog.Entry, dropped string, want func(catalog.Entry) bool) tiers {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	var t tiers
@@ -153,8 +157,13 @@ func (st *stats) tiers(entries []catalog.Entry, want func(catalog.Entry) bool) t
 		if !want(e) {
 			continue
 		}
-		r, i := st.records[e.Key], 2*e.Rank
-		if r.failedAt.After(coolSince) {
+		r, i := st.records[e.Key], tiersInRank*e.Rank
+		switch {
+		case e.Key == dropped && r.flaps > freeFlaps:
+			i = tiersInRank*catalog.Ranks - 1
+		case e.Key == dropped: // Its gossiped peers come before it, and a standby does not.
+			i = tiersInRank*max(e.Rank, catalog.Fallback) + 2
+		case r.failedAt.After(coolSince):
 			i++
 		}
 		t[i] = append(t[i], selector.Candidate{Server: e.Clone(), Failures: r.failures, LastErr: r.lastErr, RTT: r.rtt})

@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 
@@ -38,6 +39,26 @@ func (i *Info) Inherit(earlier Info) {
 	if len(i.LeafURLs)+len(i.LeafWSURLs) == 0 {
 		i.LeafURLs, i.LeafWSURLs = earlier.LeafURLs, earlier.LeafWSURLs
 	}
+}
+
+// SendsLoginInfo reports whether the server follows each login with an INFO. Before 2.12
+// it did so only if something had changed since its greeting.
+func (i Info) SendsLoginInfo() bool {
+	var major, minor int
+	_, _ = fmt.Sscanf(i.Version, "%d.%d", &major, &minor) // An unknown version counts as an old one.
+	return major > 2 || major == 2 && minor >= 12
+}
+
+// LineWith is [Info.Line] with more JSON fields, which win over those of the same name.
+func (i Info) LineWith(fields string) []byte {
+	if fields == "" {
+		return i.Line()
+	}
+	own := bytes.TrimSuffix(bytes.TrimSpace(i.JSON), []byte("}"))
+	if bytes.Contains(own, []byte(":")) {
+		fields = "," + fields
+	}
+	return fmt.Appendf(nil, "INFO %s%s}\r\n", own, fields)
 }
 
 // Line returns the INFO as a protocol line.

@@ -1,0 +1,59 @@
+package natsconn
+
+import (
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natscout/natscout/internal/switchover"
+)
+
+// optionConn is the first stream of a bridge that [Option] has started.
+type optionConn struct {
+	*playback
+	dialer *optionDialer
+	bridge *bridge
+	// By these the Conn is recognized that reads the stream.
+	serverID string
+	clientID uint64
+
+	tookOver atomic.Bool
+}
+
+func newOptionConn(d *optionDialer, b *bridge, stream *switchover.Conn) *optionConn {
+	info, _ := stream.Link().Info()
+	c := &optionConn{playback: b.newPlayback(stream), dialer: d, bridge: b, serverID: info.ID, clientID: info.CID}
+	c.onClose = c.closed
+	return c
+}
+
+// attach gives the bridge its Conn.
+func (c *optionConn) attach(nc *nats.Conn) {
+	c.bridge.nc.Store(nc)
+	c.bridge.notices.turnOn()
+	_ = nc.SetServerPool(pool(c.Conn)) // It fails only once closed.
+}
+
+// Read puts the bridge into the Conn's options when it is first needed there: for a
+// reconnect, or for a call of the handlers. That is safe here and nowhere else, since
+// nats.go uses those options only on its read loop, or once that loop has ended.
+func (c *optionConn) Read(p []byte) (int, error) {
+	n, err := c.playback.Read(p)
+	if nc := c.bridge.nc.Load(); nc != nil && !c.tookOver.Load() && (err != nil || c.bridge.notices.due()) {
+		c.bridge.takeOver(&nc.Opts)
+		c.tookOver.Store(true)
+	}
+	return n, err
+}
+
+// closed ends the engine, unless the Conn goes on through its bridge.
+func (c *optionConn) closed() {
+	c.dialer.stopWaiting(func(other *optionConn) bool { return other == c })
+	if !c.tookOver.Load() {
+		c.dialer.remember(c.bridge.engine)
+	}
+	c.bridge.watchForClose()
+	if !c.tookOver.Load() {
+		c.bridge.engine.Close()
+	}
+}
