@@ -36,6 +36,8 @@ type pipeServer struct {
 	rate   int // bytes a second that it reads; 0 is no limit
 	frozen atomic.Bool
 	deaf   atomic.Bool // frozen for connections that are logged in only
+	closed atomic.Bool // refuses new connections, as in lame duck mode
+	hidden atomic.Bool // new connections go to another server, as behind a load balancer
 	dials  atomic.Int32
 
 	ctx   context.Context
@@ -44,6 +46,9 @@ type pipeServer struct {
 }
 
 func (s *pipeServer) dial(context.Context, string) (net.Conn, error) {
+	if s.closed.Load() {
+		return nil, net.ErrClosed
+	}
 	client, server := net.Pipe()
 	if s.dials.Add(1) == 1 {
 		s.first = server
@@ -82,7 +87,11 @@ func (s *pipeServer) serve(conn net.Conn) {
 		}
 	})
 
-	_, _ = io.WriteString(conn, "INFO {\"server_id\":\"pipe\"}\r\n")
+	id := "pipe"
+	if s.hidden.Load() {
+		id = "other"
+	}
+	_, _ = fmt.Fprintf(conn, "INFO {\"server_id\":%q}\r\n", id)
 	for r := bufio.NewReader(buffered); ; {
 		line, err := r.ReadString('\n')
 		if err != nil {

@@ -65,10 +65,12 @@ func (l *link) leaveIfFrozen() {
 		asked := time.Now()
 		// Behind a load balancer, another server's greeting says nothing of this one.
 		id, greeted := l.greetsWithin(limit)
-		if greeted && (id == l.ServerID() || l.backlogExplains(time.Now())) {
+		info, _ := l.Info() // A server in lame duck mode greets nobody.
+		if greeted && id == info.ID || (greeted || info.LameDuckMode) && l.backlogExplains(time.Now()) {
 			break
 		}
-		replaceable := !answered() && l.otherAcceptsWithin(limit)
+		// While nobody reads the link, the answer may be waiting in the socket.
+		replaceable := !answered() && l.reading && l.otherAcceptsWithin(limit)
 		if replaceable && !c.awaitFor(limit/10, answered) {
 			l.end(fmt.Errorf("%w: no answer for %s, while another server answers", nats.ErrStaleConnection, l.silence()))
 		}

@@ -2,6 +2,7 @@ package switchover
 
 import (
 	"context"
+	"io"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -75,5 +76,29 @@ func TestBrokenPathIsLeftInDeadAfterEvenAfterAFastBurst(t *testing.T) {
 		h.mu.Unlock()
 		h.server.deaf.Store(true)
 		assert.ErrorIs(t, h.endsWithin(deadAfter+10*time.Millisecond), nats.ErrStaleConnection)
+	})
+}
+
+func TestSlowLinkToAServerInLameDuckModeIsNotLeftEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 256<<10)
+		h.withOther(0)
+		h.drain()
+		h.server.closed.Store(true)
+		_, err := io.WriteString(h.server.first, "INFO {\"server_id\":\"pipe\",\"ldm\":true}\r\n")
+		require.NoError(t, err)
+		h.flood(1<<20, 0)
+		require.NoError(t, h.endsWithin(3*deadAfter))
+	})
+}
+
+func TestAnswerThatNobodyReadsIsNotTakenForSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 0)
+		h.withOther(0)
+		h.server.hidden.Store(true)
+		_, err := h.Write(publish(1))
+		require.NoError(t, err)
+		require.NoError(t, h.endsWithin(3*deadAfter))
 	})
 }
