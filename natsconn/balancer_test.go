@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/discoverytest"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
@@ -99,6 +100,33 @@ func TestMoveToAnotherAddressOfOneName(t *testing.T) {
 	}
 }
 
+// startDoor returns the URL of a WebSocket proxy that goes by the query or header "node".
+func startDoor(t *testing.T, nodes map[string]*testbed.Server) string {
+	proxy := httptest.NewServer(&httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			node := nodes[r.In.URL.Query().Get("node")+r.In.Header.Get("Node")]
+			r.Out.URL.Scheme, r.Out.URL.Host = "http", node.WebSocketHostPort()
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
+	})
+	t.Cleanup(proxy.Close)
+	return "ws://" + proxy.Listener.Addr().String()
+}
+
+func TestAnUnlistedEntryIsLeftForAnotherAtItsAddress(t *testing.T) {
+	t.Parallel()
+	nodes := map[string]*testbed.Server{"a": testbed.StartServer(t, testbed.WebSocket(t)), "b": testbed.StartServer(t, testbed.WebSocket(t))}
+	door, registry := startDoor(t, nodes), new(discoverytest.Backend)
+	registry.SetURLs(door+"/nats?node=a", door+"/nats?node=b")
+	c := connect(t, natsconn.Config{Backends: []discovery.Backend{registry}, Selector: selector.Ordered(), MaxParallel: 1})
+	require.Equal(t, nodes["a"].ID(), c.ConnectedServerId())
+
+	registry.SetURLs(door + "/nats?node=b")
+	testbed.Eventually(t, func() bool { return len(c.Snapshot().Candidates) == 1 })
+	require.NoError(t, c.Move(t.Context()))
+	assert.Equal(t, nodes["b"].ID(), c.ConnectedServerId())
+}
+
 func TestEntriesThatAProxyRoutesApartAreDifferentServers(t *testing.T) {
 	t.Parallel()
 	for name, entry := range map[string]func(door, node string) discovery.Server{
@@ -113,15 +141,7 @@ func TestEntriesThatAProxyRoutesApartAreDifferentServers(t *testing.T) {
 			}
 			t.Run(fmt.Sprint(name, " listed ", listed), func(t *testing.T) {
 				nodes := map[string]*testbed.Server{"a": testbed.StartServer(t, testbed.WebSocket(t)), "b": testbed.StartServer(t, testbed.WebSocket(t))}
-				proxy := httptest.NewServer(&httputil.ReverseProxy{
-					Rewrite: func(r *httputil.ProxyRequest) {
-						node := nodes[r.In.URL.Query().Get("node")+r.In.Header.Get("Node")]
-						r.Out.URL.Scheme, r.Out.URL.Host = "http", node.WebSocketHostPort()
-					},
-					ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
-				})
-				t.Cleanup(proxy.Close)
-				door := "ws://" + proxy.Listener.Addr().String()
+				door := startDoor(t, nodes)
 				servers := []discovery.Server{entry(door, "a"), entry(door, "b")}
 				require.Equal(t, servers[0].Key(), servers[1].Key())
 				cfg := natsconn.Config{Backends: []discovery.Backend{static.Servers(servers...)}, Selector: selector.Ordered(), MaxParallel: 1}

@@ -197,7 +197,7 @@ func diff(old, next List) failover.ListChanged {
 	find := func(l List, e Entry) (Entry, bool) {
 		found, ok := l.Find(l.KeyOf(e.Server))
 		// The only server at an address is the same one with another token or header.
-		return found, ok && (!old.hasRoutes && !next.hasRoutes || !routedApart(found.Server, e.Server))
+		return found, ok && (!old.hasRoutes && !next.hasRoutes || !RoutedApart(found.Server, e.Server))
 	}
 	change := failover.ListChanged{Size: len(next.Entries)}
 	for _, e := range next.Entries {

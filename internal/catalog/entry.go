@@ -145,7 +145,7 @@ func makeList(size int) List {
 // add appends e, or merges it into the earlier entry with its key.
 func (l *List) add(e Entry) {
 	e.Key = e.Server.Key()
-	if first, ok := l.Find(e.Key); ok && !e.Gossiped && routedApart(first.Server, e.Server) {
+	if first, ok := l.Find(e.Key); ok && !e.Gossiped && RoutedApart(first.Server, e.Server) {
 		e.Key, l.hasRoutes = RouteKey(e.Server), true
 	}
 	if i, ok := l.index[e.Key]; ok {

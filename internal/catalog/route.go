@@ -33,10 +33,10 @@ func RouteKey(s discovery.Server) string {
 	return fmt.Sprintf("%s#%x", s.Key(), maphash.String(routeSeed, route))
 }
 
-// routedApart reports whether two servers with one key are different servers. What only
+// RoutedApart reports whether two servers with one key are different servers. What only
 // one of two sources says does not part them: code may give a token or settings to a
 // server that a registry lists too.
-func routedApart(a, b discovery.Server) bool {
+func RoutedApart(a, b discovery.Server) bool {
 	differ := func(x, y string) bool { return x != y && (a.Source == b.Source || x != "" && y != "") }
 	return differ(address.Query(a.URL), address.Query(b.URL)) || differ(routeSettings(a.Settings), routeSettings(b.Settings))
 }

@@ -66,7 +66,7 @@ func (r *round) sortOffers() {
 			return !spent
 		}
 		// To move to a draining server of one's own accord is to move twice.
-		return e.Key != q.from && (!e.Draining || q.reason == selector.ReasonRequested)
+		return (e.Key != q.from || q.isBeside(e.Server)) && (!e.Draining || q.reason == selector.ReasonRequested)
 	})
 	if q.reason == selector.ReasonRebalance { // the hold-down stands in for the cooldown
 		r.offers = tiers{slices.Concat(r.offers[:]...)}

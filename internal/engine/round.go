@@ -166,7 +166,7 @@ func (r *round) consider(p pick) (discovery.Server, selecting) {
 		return discovery.Server{}, ended
 	}
 	picked.Key = r.keyOf(picked.Server)
-	if r.tried[picked.Key] || r.search.from != "" && picked.Key == r.keyOf(r.search.leaving) {
+	if r.tried[picked.Key] || r.search.from != "" && picked.Key == r.keyOf(r.search.leaving) && !r.search.isBeside(picked.Server) {
 		return discovery.Server{}, ended
 	}
 	r.tried[picked.Key] = true

@@ -8,6 +8,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/guard"
 	"github.com/natscout/natscout/internal/proto"
@@ -94,6 +95,13 @@ type search struct {
 	version  uint64 // of the lists that the last round saw
 	failure  *failover.ConnectError
 	retryAt  time.Time // the end of the backoff after that round, once known
+}
+
+// isBeside reports whether s, which has the key of the server that is being left, may be
+// another server: an entry that leaves the lists passes its key on to the next at its
+// address. The ID decides. Rebalancing has to stay, since the two may differ only in a token.
+func (q *search) isBeside(s discovery.Server) bool {
+	return q.avoid != "" && q.reason != selector.ReasonRebalance && catalog.RoutedApart(s, q.leaving)
 }
 
 // Session starts a logical connection for client.
