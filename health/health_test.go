@@ -367,3 +367,25 @@ func TestBadChecksAreRefused(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestARefusedInboxIsNoFailureOfAnyCheck(t *testing.T) {
+	t.Parallel()
+	node := testbed.StartServer(t, userWhoMaySubscribeTo("orders.>"))
+	slow := testbed.StartProxy(t, node.URL())
+	slow.Delay(20 * time.Millisecond) // Both requests are sent before the refusal comes.
+	other := health.JetStream()
+	other.Name = "other"
+	w := newWatch(nil, health.JetStream(), other)
+	w.Backends = []discovery.Backend{static.New(slow.URL())}
+	w.connect(t, nats.UserInfo("app", "p"))
+	for _, changed := range awaitEvents[failover.HealthChanged](t, w, 2) {
+		assert.ErrorIs(t, changed.Err, health.ErrCannotTell)
+	}
+}
+
+func userWhoMaySubscribeTo(subject string) testbed.Option {
+	return func(o *server.Options) {
+		may := &server.Permissions{Subscribe: &server.SubjectPermission{Allow: []string{subject}}}
+		o.Users = []*server.User{{Username: "app", Password: "p", Permissions: may}}
+	}
+}

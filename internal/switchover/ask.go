@@ -120,8 +120,16 @@ func (s *asks) onReply(f *proto.Frame) {
 }
 
 func (s *asks) onRefusal(said proto.ServerError) {
-	s.sending.err = cmp.Or(s.sending.err, fmt.Errorf("%w: %w", ErrRefused, said))
-	s.prefix = "" // It may have been the subscription.
+	err := fmt.Errorf("%w: %w", ErrRefused, said)
+	s.sending.err = cmp.Or(s.sending.err, err)
+	if strings.Contains(string(said), "for Publish") {
+		return
+	}
+	// It was the subscription, without which no request gets its reply.
+	s.prefix = ""
+	for _, a := range s.open {
+		a.err = cmp.Or(a.err, err)
+	}
 }
 
 // WithPatience returns a context that ends when the current server has had patience
