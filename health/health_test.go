@@ -389,3 +389,19 @@ func userWhoMaySubscribeTo(subject string) testbed.Option {
 		o.Users = []*server.User{{Username: "app", Password: "p", Permissions: may}}
 	}
 }
+
+func TestARelayAsksAgainOnceItKnowsItsClientsInbox(t *testing.T) {
+	t.Parallel()
+	w := newWatch(testbed.StartCluster(t, 2, userWhoMaySubscribeTo("mine.>")).Servers(), health.Majority())
+	r, err := relay.Listen(t.Context(), relay.Config{Upstream: w.Config})
+	require.NoError(t, err)
+	defer r.Close()
+	nc, err := nats.Connect(r.URL(), nats.UserInfo("app", "p"), nats.CustomInboxPrefix("mine"))
+	require.NoError(t, err)
+	defer nc.Close()
+	require.ErrorIs(t, awaitEvents[failover.HealthChanged](t, w, 1)[0].Err, nats.ErrPermissionViolation)
+
+	_, err = nc.Request("orders.ping", nil, testbed.Patience)
+	require.ErrorIs(t, err, nats.ErrNoResponders)
+	assert.NoError(t, awaitEvents[failover.HealthChanged](t, w, 2)[1].Err)
+}

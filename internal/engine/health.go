@@ -50,11 +50,17 @@ func (a *activeLink) watchHealth() {
 	var (
 		searches   int // that have failed, since the server last passed
 		nextSearch time.Time
+		inbox      = a.stream.Inbox()
 	)
 	// The first check comes at once, so that it sees the cluster as the client found it.
 	for due := time.Now(); backoff.Sleep(a.ctx, time.Until(due)); {
 		every := e.cfg().HealthEvery
 		due = time.Now().Add(every - backoff.Within(every/10))
+		// A relay learns its client's inbox late, and the user may be allowed no other.
+		if learnt := a.stream.Inbox(); learnt != inbox {
+			inbox = learnt
+			a.session.resumeChecks()
+		}
 		errs := a.checkInUse(a.ctx)
 		moveAt := time.Now().Add(backoff.Within(e.cfg().MoveWindow))
 		if slices.ContainsFunc(errs, func(r checkResult) bool { return fails(r.err) }) && searches == 0 {
@@ -148,6 +154,15 @@ func (s *Session) examine(ctx context.Context, q *search, l *dial.Link) *failove
 		return &failover.AttemptError{Server: l.Server, Stage: failover.StageHealth, Err: err}
 	}
 	return nil
+}
+
+// resumeChecks ends the pause of every check.
+func (s *Session) resumeChecks() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, state := range s.health {
+		s.health[name] = healthState{HealthState: state.HealthState}
+	}
 }
 
 func (s *Session) healthOf(name string) healthState {

@@ -127,6 +127,13 @@ func New(l *dial.Link, opts Options, previous *Conn) *Conn {
 	return c
 }
 
+// Inbox returns the prefix of the client's reply subjects, as far as it is known.
+func (c *Conn) Inbox() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.inbox()
+}
+
 func (c *Conn) inbox() string { return cmp.Or(c.opts.Inbox, "_INBOX") }
 
 // learnInbox takes the prefix from a reply subject in which it is followed by a

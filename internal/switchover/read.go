@@ -293,7 +293,7 @@ func (c *Conn) onError(l *link, arg []byte) bool {
 // onMessage acts on a message, and reports whether the client gets it.
 func (c *Conn) onMessage(l *link, f *proto.Frame) bool {
 	m := c.move
-	if c.isProbe(f.Subject) || c.isProbe(f.Reply) {
+	if c.isProbe(f.Subject) || c.isProbe(f.Reply) || l.asks.open != nil && string(f.SID) == askSID {
 		if m != nil && l == m.to {
 			m.onProbe(f)
 		}
