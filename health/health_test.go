@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -404,4 +405,35 @@ func TestARelayAsksAgainOnceItKnowsItsClientsInbox(t *testing.T) {
 	_, err = nc.Request("orders.ping", nil, testbed.Patience)
 	require.ErrorIs(t, err, nats.ErrNoResponders)
 	assert.NoError(t, awaitEvents[failover.HealthChanged](t, w, 2)[1].Err)
+}
+
+func TestACheckCannotWriteToALinkAfterItHasReturned(t *testing.T) {
+	t.Parallel()
+	nodes, examined := testbed.StartCluster(t, 2).Servers(), make(chan health.Server, 1)
+	c := newWatch(nodes, health.Check{Name: "own", Run: func(_ context.Context, s health.Server) error {
+		if !s.InUse {
+			examined <- s
+		}
+		return nil
+	}}).connect(t)
+	require.NoError(t, c.Move(t.Context()))
+	late, err := c.SubscribeSync("late")
+	require.NoError(t, err)
+	require.NoError(t, c.Flush())
+	peer, err := nats.Connect(nodes[1].URL())
+	require.NoError(t, err)
+	defer peer.Close()
+	seen, err := peer.SubscribeSync("late")
+	require.NoError(t, err)
+	require.NoError(t, peer.Flush())
+
+	_, err = testbed.Receive(t, examined).Request(t.Context(), "late", []byte("check"))
+	require.ErrorIs(t, err, net.ErrClosed)
+	require.NoError(t, c.Flush())
+	require.NoError(t, c.Publish("late", []byte("application")))
+	for _, sub := range []*nats.Subscription{seen, late} {
+		first, err := sub.NextMsg(testbed.Patience)
+		require.NoError(t, err)
+		assert.Equal(t, "application", string(first.Data))
+	}
 }

@@ -180,7 +180,7 @@ func (c *Conn) Examine(ctx context.Context, next *dial.Link, f func(*Conn) error
 		handedBack <- trial.err
 		// The link is taken off the stream without being closed.
 		next.Unread(l.frames.Buffered())
-		trial.links = nil
+		trial.links, l.err = nil, ErrClosed
 		l.timer.Stop()
 		trial.end(ErrClosed)
 	}()
