@@ -1,12 +1,15 @@
 package health_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -436,4 +439,29 @@ func TestACheckCannotWriteToALinkAfterItHasReturned(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "application", string(first.Data))
 	}
+}
+
+func TestAVerboseClientGetsNoAcknowledgementOfACheck(t *testing.T) {
+	t.Parallel()
+	w := newWatch(testbed.StartCluster(t, 2).Servers(), health.Majority())
+	r, err := relay.Listen(t.Context(), relay.Config{Upstream: w.Config})
+	require.NoError(t, err)
+	defer r.Close()
+	conn, err := net.Dial("tcp", strings.TrimPrefix(r.URL(), "nats://"))
+	require.NoError(t, err)
+	defer conn.Close()
+	require.NoError(t, conn.SetDeadline(time.Now().Add(testbed.Patience)))
+	_, err = io.WriteString(conn, "CONNECT {\"verbose\":true}\r\n")
+	require.NoError(t, err)
+	lines, acknowledged := bufio.NewScanner(conn), 0
+	w.awaitRuns(t, 2)
+
+	_, err = io.WriteString(conn, "PUB a 0\r\n\r\nPING\r\n")
+	require.NoError(t, err)
+	for lines.Scan() && lines.Text() != "PONG" {
+		if lines.Text() == "+OK" {
+			acknowledged++
+		}
+	}
+	assert.Equal(t, 2, acknowledged, "for CONNECT and PUB")
 }

@@ -33,7 +33,7 @@ var ErrRefused = errors.New("the request was refused")
 type asks struct {
 	prefix  string          // to which the link has subscribed for replies, or empty
 	open    map[string]*ask // by reply subject
-	sending *ask            // the one that the server is reading, to which an -ERR belongs
+	sending *ask            // the one that the server is reading, to which an -ERR or +OK belongs
 }
 
 type ask struct {

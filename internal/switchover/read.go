@@ -197,6 +197,8 @@ func (c *Conn) fromServer(l *link, f *proto.Frame) bool {
 		}
 	case proto.InfoOp:
 		c.onInfo(l, f.Args)
+	case proto.OK:
+		passes = passes && l.asks.sending == nil
 	case proto.Err:
 		passes = c.onError(l, f.Args)
 	default:
