@@ -131,7 +131,7 @@ func TestMajorityLeavesTheSmallerSideAndReturnsOnceHealed(t *testing.T) {
 	cluster.Split(nodes[0], nodes[1])
 	awaitOneOf(t, c.Conn, nodes[2:]...)
 	assert.Equal(t, selector.ReasonUnhealthy, awaitEvents[failover.Moved](t, w, 1)[0].Reason)
-	assert.ErrorContains(t, eventsOf[failover.HealthChanged](w)[0].Err, "reaches 2 of its cluster's 5 servers")
+	require.ErrorContains(t, eventsOf[failover.HealthChanged](w)[0].Err, "reaches 2 of its cluster's 5 servers")
 
 	refused := func() int {
 		return len(slices.DeleteFunc(eventsOf[failover.Attempted](w), func(a failover.Attempted) bool { return a.Stage != failover.StageHealth }))
