@@ -105,6 +105,26 @@ func awaitOneOf(t *testing.T, nc *nats.Conn, nodes ...*testbed.Server) {
 	})
 }
 
+// awaitReplies waits until all nodes reply through the first, which a cluster that has
+// only just made its routes does not.
+func awaitReplies(t *testing.T, nodes []*testbed.Server, opts ...nats.Option) {
+	t.Helper()
+	nc, err := nats.Connect(nodes[0].URL(), opts...)
+	require.NoError(t, err)
+	defer nc.Close()
+	testbed.Eventually(t, func() bool {
+		replies, err := nc.SubscribeSync(nats.NewInbox())
+		require.NoError(t, err)
+		require.NoError(t, nc.PublishRequest("$SYS.REQ.ACCOUNT.PING.STATZ", replies.Subject, []byte(`{"include_unused":true}`)))
+		for range nodes {
+			if _, err := replies.NextMsg(500 * time.Millisecond); err != nil {
+				return false
+			}
+		}
+		return true
+	})
+}
+
 // switchable is a check that fails the servers whose IDs are in it.
 type switchable struct{ sync.Map }
 
@@ -121,6 +141,7 @@ func TestMajorityLeavesTheSmallerSideAndReturnsOnceHealed(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.StartSplitCluster(t, 5)
 	nodes := cluster.Nodes
+	awaitReplies(t, nodes)
 	w := newWatch(nodes, health.Majority())
 	w.Rebalance = 100 * time.Millisecond
 	c := w.connect(t)
@@ -168,7 +189,9 @@ func TestMajorityCannotTellWithoutASystemAccount(t *testing.T) {
 func TestMajorityPassesAClusterOfAnOperator(t *testing.T) {
 	t.Parallel()
 	operator := testbed.NewOperator(t)
-	w, user := newWatch(testbed.StartCluster(t, 3, operator.Option(), operator.SystemAccount()).Servers(), health.Majority()), operator.NewUser()
+	nodes, user := testbed.StartCluster(t, 3, operator.Option(), operator.SystemAccount()).Servers(), operator.NewUser()
+	awaitReplies(t, nodes, nats.UserJWTAndSeed(user.JWT, user.Seed))
+	w := newWatch(nodes, health.Majority())
 	c := w.connect(t, nats.UserJWTAndSeed(user.JWT, user.Seed))
 	w.awaitRuns(t, 3)
 	require.NoError(t, c.Move(t.Context()))
@@ -178,6 +201,7 @@ func TestMajorityPassesAClusterOfAnOperator(t *testing.T) {
 func TestRelayMovesItsClientsOffASickServer(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.StartSplitCluster(t, 3, testbed.NoAdvertise())
+	awaitReplies(t, cluster.Nodes)
 	w := newWatch(cluster.Nodes, health.Majority())
 	balancer := testbed.StartBalancer(t, cluster.Nodes[0].URL(), cluster.Nodes[0].URL(), cluster.Nodes[1].URL())
 	w.Backends = []discovery.Backend{static.New(balancer.URL())}
@@ -211,6 +235,7 @@ func TestChangesOnPurposeMoveNobody(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.StartCluster(t, 5)
 	nodes := cluster.Servers()
+	awaitReplies(t, nodes)
 	w := newWatch(nodes, health.Majority())
 	w.connect(t)
 	for _, change := range []func(){nodes[1].Restart, nodes[2].Restart, nodes[4].Stop, nodes[3].Stop, nodes[2].Stop} {
