@@ -1,11 +1,15 @@
 package health_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -101,6 +105,26 @@ func awaitOneOf(t *testing.T, nc *nats.Conn, nodes ...*testbed.Server) {
 	})
 }
 
+// awaitReplies waits until all nodes reply through the first, which a cluster that has
+// only just made its routes does not.
+func awaitReplies(t *testing.T, nodes []*testbed.Server, opts ...nats.Option) {
+	t.Helper()
+	nc, err := nats.Connect(nodes[0].URL(), opts...)
+	require.NoError(t, err)
+	defer nc.Close()
+	testbed.Eventually(t, func() bool {
+		replies, err := nc.SubscribeSync(nats.NewInbox())
+		require.NoError(t, err)
+		require.NoError(t, nc.PublishRequest("$SYS.REQ.ACCOUNT.PING.STATZ", replies.Subject, []byte(`{"include_unused":true}`)))
+		for range nodes {
+			if _, err := replies.NextMsg(500 * time.Millisecond); err != nil {
+				return false
+			}
+		}
+		return true
+	})
+}
+
 // switchable is a check that fails the servers whose IDs are in it.
 type switchable struct{ sync.Map }
 
@@ -117,6 +141,7 @@ func TestMajorityLeavesTheSmallerSideAndReturnsOnceHealed(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.StartSplitCluster(t, 5)
 	nodes := cluster.Nodes
+	awaitReplies(t, nodes)
 	w := newWatch(nodes, health.Majority())
 	w.Rebalance = 100 * time.Millisecond
 	c := w.connect(t)
@@ -127,7 +152,7 @@ func TestMajorityLeavesTheSmallerSideAndReturnsOnceHealed(t *testing.T) {
 	cluster.Split(nodes[0], nodes[1])
 	awaitOneOf(t, c.Conn, nodes[2:]...)
 	assert.Equal(t, selector.ReasonUnhealthy, awaitEvents[failover.Moved](t, w, 1)[0].Reason)
-	assert.ErrorContains(t, eventsOf[failover.HealthChanged](w)[0].Err, "reaches 2 of its cluster's 5 servers")
+	require.ErrorContains(t, eventsOf[failover.HealthChanged](w)[0].Err, "reaches 2 of its cluster's 5 servers")
 
 	refused := func() int {
 		return len(slices.DeleteFunc(eventsOf[failover.Attempted](w), func(a failover.Attempted) bool { return a.Stage != failover.StageHealth }))
@@ -164,7 +189,9 @@ func TestMajorityCannotTellWithoutASystemAccount(t *testing.T) {
 func TestMajorityPassesAClusterOfAnOperator(t *testing.T) {
 	t.Parallel()
 	operator := testbed.NewOperator(t)
-	w, user := newWatch(testbed.StartCluster(t, 3, operator.Option(), operator.SystemAccount()).Servers(), health.Majority()), operator.NewUser()
+	nodes, user := testbed.StartCluster(t, 3, operator.Option(), operator.SystemAccount()).Servers(), operator.NewUser()
+	awaitReplies(t, nodes, nats.UserJWTAndSeed(user.JWT, user.Seed))
+	w := newWatch(nodes, health.Majority())
 	c := w.connect(t, nats.UserJWTAndSeed(user.JWT, user.Seed))
 	w.awaitRuns(t, 3)
 	require.NoError(t, c.Move(t.Context()))
@@ -174,6 +201,7 @@ func TestMajorityPassesAClusterOfAnOperator(t *testing.T) {
 func TestRelayMovesItsClientsOffASickServer(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.StartSplitCluster(t, 3, testbed.NoAdvertise())
+	awaitReplies(t, cluster.Nodes)
 	w := newWatch(cluster.Nodes, health.Majority())
 	balancer := testbed.StartBalancer(t, cluster.Nodes[0].URL(), cluster.Nodes[0].URL(), cluster.Nodes[1].URL())
 	w.Backends = []discovery.Backend{static.New(balancer.URL())}
@@ -207,6 +235,7 @@ func TestChangesOnPurposeMoveNobody(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.StartCluster(t, 5)
 	nodes := cluster.Servers()
+	awaitReplies(t, nodes)
 	w := newWatch(nodes, health.Majority())
 	w.connect(t)
 	for _, change := range []func(){nodes[1].Restart, nodes[2].Restart, nodes[4].Stop, nodes[3].Stop, nodes[2].Stop} {
@@ -366,4 +395,98 @@ func TestBadChecksAreRefused(t *testing.T) {
 		_, err := natsconn.Connect(t.Context(), failover.Config{Backends: []discovery.Backend{static.New(testbed.DeadURL(t))}, Health: checks})
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestARefusedInboxIsNoFailureOfAnyCheck(t *testing.T) {
+	t.Parallel()
+	node := testbed.StartServer(t, userWhoMaySubscribeTo("orders.>"))
+	slow := testbed.StartProxy(t, node.URL())
+	slow.Delay(20 * time.Millisecond) // Both requests are sent before the refusal comes.
+	other := health.JetStream()
+	other.Name = "other"
+	w := newWatch(nil, health.JetStream(), other)
+	w.Backends = []discovery.Backend{static.New(slow.URL())}
+	w.connect(t, nats.UserInfo("app", "p"))
+	for _, changed := range awaitEvents[failover.HealthChanged](t, w, 2) {
+		assert.ErrorIs(t, changed.Err, health.ErrCannotTell)
+	}
+}
+
+func userWhoMaySubscribeTo(subject string) testbed.Option {
+	return func(o *server.Options) {
+		may := &server.Permissions{Subscribe: &server.SubjectPermission{Allow: []string{subject}}}
+		o.Users = []*server.User{{Username: "app", Password: "p", Permissions: may}}
+	}
+}
+
+func TestARelayAsksAgainOnceItKnowsItsClientsInbox(t *testing.T) {
+	t.Parallel()
+	w := newWatch(testbed.StartCluster(t, 2, userWhoMaySubscribeTo("mine.>")).Servers(), health.Majority())
+	r, err := relay.Listen(t.Context(), relay.Config{Upstream: w.Config})
+	require.NoError(t, err)
+	defer r.Close()
+	nc, err := nats.Connect(r.URL(), nats.UserInfo("app", "p"), nats.CustomInboxPrefix("mine"))
+	require.NoError(t, err)
+	defer nc.Close()
+	require.ErrorIs(t, awaitEvents[failover.HealthChanged](t, w, 1)[0].Err, nats.ErrPermissionViolation)
+
+	_, err = nc.Request("orders.ping", nil, testbed.Patience)
+	require.ErrorIs(t, err, nats.ErrNoResponders)
+	assert.NoError(t, awaitEvents[failover.HealthChanged](t, w, 2)[1].Err)
+}
+
+func TestACheckCannotWriteToALinkAfterItHasReturned(t *testing.T) {
+	t.Parallel()
+	nodes, examined := testbed.StartCluster(t, 2).Servers(), make(chan health.Server, 1)
+	c := newWatch(nodes, health.Check{Name: "own", Run: func(_ context.Context, s health.Server) error {
+		if !s.InUse {
+			examined <- s
+		}
+		return nil
+	}}).connect(t)
+	require.NoError(t, c.Move(t.Context()))
+	late, err := c.SubscribeSync("late")
+	require.NoError(t, err)
+	require.NoError(t, c.Flush())
+	peer, err := nats.Connect(nodes[1].URL())
+	require.NoError(t, err)
+	defer peer.Close()
+	seen, err := peer.SubscribeSync("late")
+	require.NoError(t, err)
+	require.NoError(t, peer.Flush())
+
+	_, err = testbed.Receive(t, examined).Request(t.Context(), "late", []byte("check"))
+	require.ErrorIs(t, err, net.ErrClosed)
+	require.NoError(t, c.Flush())
+	require.NoError(t, c.Publish("late", []byte("application")))
+	for _, sub := range []*nats.Subscription{seen, late} {
+		first, err := sub.NextMsg(testbed.Patience)
+		require.NoError(t, err)
+		assert.Equal(t, "application", string(first.Data))
+	}
+}
+
+func TestAVerboseClientGetsNoAcknowledgementOfACheck(t *testing.T) {
+	t.Parallel()
+	w := newWatch(testbed.StartCluster(t, 2).Servers(), health.Majority())
+	r, err := relay.Listen(t.Context(), relay.Config{Upstream: w.Config})
+	require.NoError(t, err)
+	defer r.Close()
+	conn, err := net.Dial("tcp", strings.TrimPrefix(r.URL(), "nats://"))
+	require.NoError(t, err)
+	defer conn.Close()
+	require.NoError(t, conn.SetDeadline(time.Now().Add(testbed.Patience)))
+	_, err = io.WriteString(conn, "CONNECT {\"verbose\":true}\r\n")
+	require.NoError(t, err)
+	lines, acknowledged := bufio.NewScanner(conn), 0
+	w.awaitRuns(t, 2)
+
+	_, err = io.WriteString(conn, "PUB a 0\r\n\r\nPING\r\n")
+	require.NoError(t, err)
+	for lines.Scan() && lines.Text() != "PONG" {
+		if lines.Text() == "+OK" {
+			acknowledged++
+		}
+	}
+	assert.Equal(t, 2, acknowledged, "for CONNECT and PUB")
 }

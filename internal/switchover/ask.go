@@ -33,7 +33,7 @@ var ErrRefused = errors.New("the request was refused")
 type asks struct {
 	prefix  string          // to which the link has subscribed for replies, or empty
 	open    map[string]*ask // by reply subject
-	sending *ask            // the one that the server is reading, to which an -ERR belongs
+	sending *ask            // the one that the server is reading, to which an -ERR or +OK belongs
 }
 
 type ask struct {
@@ -120,8 +120,16 @@ func (s *asks) onReply(f *proto.Frame) {
 }
 
 func (s *asks) onRefusal(said proto.ServerError) {
-	s.sending.err = cmp.Or(s.sending.err, fmt.Errorf("%w: %w", ErrRefused, said))
-	s.prefix = "" // It may have been the subscription.
+	err := fmt.Errorf("%w: %w", ErrRefused, said)
+	s.sending.err = cmp.Or(s.sending.err, err)
+	if strings.Contains(string(said), "for Publish") {
+		return
+	}
+	// It was the subscription, without which no request gets its reply.
+	s.prefix = ""
+	for _, a := range s.open {
+		a.err = cmp.Or(a.err, err)
+	}
 }
 
 // WithPatience returns a context that ends when the current server has had patience
@@ -172,7 +180,7 @@ func (c *Conn) Examine(ctx context.Context, next *dial.Link, f func(*Conn) error
 		handedBack <- trial.err
 		// The link is taken off the stream without being closed.
 		next.Unread(l.frames.Buffered())
-		trial.links = nil
+		trial.links, l.err = nil, ErrClosed
 		l.timer.Stop()
 		trial.end(ErrClosed)
 	}()

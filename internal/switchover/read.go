@@ -197,6 +197,8 @@ func (c *Conn) fromServer(l *link, f *proto.Frame) bool {
 		}
 	case proto.InfoOp:
 		c.onInfo(l, f.Args)
+	case proto.OK:
+		passes = passes && l.asks.sending == nil
 	case proto.Err:
 		passes = c.onError(l, f.Args)
 	default:
@@ -293,7 +295,7 @@ func (c *Conn) onError(l *link, arg []byte) bool {
 // onMessage acts on a message, and reports whether the client gets it.
 func (c *Conn) onMessage(l *link, f *proto.Frame) bool {
 	m := c.move
-	if c.isProbe(f.Subject) || c.isProbe(f.Reply) {
+	if c.isProbe(f.Subject) || c.isProbe(f.Reply) || l.asks.open != nil && string(f.SID) == askSID {
 		if m != nil && l == m.to {
 			m.onProbe(f)
 		}
