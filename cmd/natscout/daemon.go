@@ -71,7 +71,7 @@ func (a *app) newDaemon(cmd *cobra.Command) *daemon {
 	d, f := &daemon{app: a}, cmd.Flags()
 	f.StringVarP(&d.file, "config", "c", "", "configuration `file`")
 	f.BoolVar(&d.check, "check", false, "validate the configuration and exit")
-	f.StringVar(&d.httpAddr, "http", "", "serve /healthz, /readyz and /metrics on `[host:]port`")
+	f.StringVar(&d.httpAddr, "http", "", "serve /healthz, /readyz and /metrics\non `[host:]port`")
 	f.BoolVar(&d.json, "json", false, "log, or answer --check, as JSON")
 	f.BoolVar(&d.debug, "debug", false, "log more detail")
 	f.DurationVar(&d.grace, "grace", defaultGrace, "longest wait for a shutdown")

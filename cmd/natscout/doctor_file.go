@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -20,19 +19,18 @@ func (a *app) examineFile(ctx context.Context, path string, timeout time.Duratio
 	defer d.close()
 	opts := doctor.Options{Timeout: timeout, FromFile: true}
 
-	relay, relayErr := config.LoadRelay(path)
-	if relayErr == nil {
+	if config.IsRelay(path) {
+		relay, err := config.LoadRelay(path)
+		if err != nil {
+			return nil, err
+		}
 		return d.examineRelay(ctx, relay, opts)
 	}
-	leaf, leafErr := config.LoadLeaf(path)
-	switch {
-	case leafErr == nil:
-		return d.examineLeaf(ctx, leaf, opts)
-	case strings.Contains(strings.ToLower(leafErr.Error()), `"relay"`):
-		// nats-server knows no relay block, so this is a relay's file with mistakes.
-		return nil, relayErr
+	leaf, err := config.LoadLeaf(path)
+	if err != nil {
+		return nil, err
 	}
-	return nil, leafErr
+	return d.examineLeaf(ctx, leaf, opts)
 }
 
 func (d *daemon) examineRelay(ctx context.Context, c *config.Relay, opts doctor.Options) (*doctor.Report, error) {

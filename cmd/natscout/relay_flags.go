@@ -16,6 +16,7 @@ import (
 type relayFlags struct {
 	config         relay.Config
 	selector, zone string
+	health         []string
 	localTLS       config.LocalTLS
 	connect        *connectFlags
 	timeout        func() (time.Duration, error)
@@ -38,10 +39,13 @@ func (a *app) addRelayFlags(cmd *cobra.Command) *relayFlags {
 	f.DurationVar(&c.Upstream.Rebalance, "rebalance", 0, "how often to rebalance (default never)")
 	f.BoolVar(&c.Upstream.NoOverlap, "no-overlap", false, "hand over in a move, and send no probes")
 	f.BoolVar(&c.Upstream.Seamless, "seamless", false, "keep moves from clients, as is always done")
+	f.StringSliceVar(&r.health, "health", nil, "leave a server that fails these `checks`:\n"+strings.Join(config.HealthChecks, ", "))
+	f.DurationVar(&c.Upstream.HealthEvery, "health-every", 0, "how often to run them (default 2s)")
 	r.connect = a.addConnectFlags(cmd)
 	r.timeout = a.addTimeout(cmd, config.DefaultTimeout, "limit for each stage of an attempt")
 	_ = cmd.RegisterFlagCompletionFunc("selector", // It fails only for an unknown flag.
 		cobra.FixedCompletions(config.Selectors, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("health", cobra.FixedCompletions(config.HealthChecks, cobra.ShellCompDirectiveNoFileComp))
 	return r
 }
 
@@ -51,8 +55,13 @@ func (d *daemon) relayFromFlags(f *relayFlags, args []string) (c relay.Config, e
 	switch {
 	case f.selector != "" && !slices.Contains(config.Selectors, f.selector):
 		return c, usagef("--selector must be one of %s", strings.Join(config.Selectors, ", "))
-	case c.Upstream.MoveWindow < 0 || c.Upstream.Rebalance < 0:
-		return c, usagef("--move-window and --rebalance must not be negative")
+	case c.Upstream.MoveWindow < 0 || c.Upstream.Rebalance < 0 || c.Upstream.HealthEvery < 0:
+		return c, usagef("--move-window, --rebalance and --health-every must not be negative")
+	}
+	for _, name := range f.health {
+		if valid := config.AddHealth(&c.Upstream, name); !valid {
+			return c, usagef("--health must name one or more of %s", strings.Join(config.HealthChecks, ", "))
+		}
 	}
 	config.Choose(&c.Upstream, f.selector, f.zone)
 	c.Upstream.Defaults, err = f.connect.settings()

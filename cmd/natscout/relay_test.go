@@ -56,6 +56,9 @@ func TestRelayFlagsForLocalTLSAndMoves(t *testing.T) {
 	for want, args := range map[string][]string{
 		"both a certificate and its key": {"--local-tlscert", cert},
 		"must not be negative":           {"--rebalance", "-1s"},
+		"--health must name":             {"--health", "majority,quorum"},
+		"--health-every must not":        {"--health-every", "-1s"},
+		"health checks do not apply":     {"--leaf", "--health", "majority"},
 		"do not apply to leaf nodes":     {"--leaf", "--rebalance", "1s"},
 	} {
 		res := run(t, append([]string{"relay", "--check", s.URL()}, args...)...)

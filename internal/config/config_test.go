@@ -167,6 +167,35 @@ func TestTimingAndProfiles(t *testing.T) {
 	}, got)
 }
 
+func TestHealthKeys(t *testing.T) {
+	for keys, want := range map[string][]string{
+		``: nil, `health: ""`: nil, `health: []`: nil,
+		`HEALTH: Majority`: {"majority"},
+		`health: [JetStream, " majority", jetstream]`: {"jetstream", "majority"},
+	} {
+		r, err := LoadRelay(write(t, "relay { url: a, health_every: 3\n"+keys+"\n}"))
+		require.NoError(t, err, keys)
+		var got []string
+		for _, check := range r.Config.Upstream.Health {
+			got = append(got, check.Name)
+		}
+		assert.Equal(t, want, got, keys)
+		assert.Equal(t, 3*time.Second, r.Config.Upstream.HealthEvery)
+		assert.Zero(t, r.Config.Upstream.DeadAfter, "only then is a frozen server left early")
+	}
+	for keys, want := range map[string]string{
+		"health: [majority,\nquorum]":  `main.conf:3: "health" must be one of jetstream, majority`,
+		"health: true":                 `main.conf:2: "health" must be one of`,
+		"health_every: soon":           `main.conf:2: "health_every" must be a duration`,
+		"health: majority, leaf: true": `main.conf:1: health checks do not apply to leaf nodes`,
+		"health_every: 1, leaf: true":  `main.conf:1: health checks do not apply to leaf nodes`,
+	} {
+		_, err := LoadRelay(write(t, "relay { url: a\n"+keys+"\n}"))
+		assert.ErrorContains(t, err, want)
+	}
+	assert.Zero(t, load(t, remote("")).Remotes[0].Upstream.DeadAfter)
+}
+
 func TestErrors(t *testing.T) {
 	const secret, source = "s3cr3t", `sources: "dns://hub:1", `
 	ok := remote("")
@@ -192,6 +221,8 @@ func TestErrors(t *testing.T) {
 		{remote("tls { verify_cert_and_check_known_urls: true }"), `main.conf:4: verify_cert_and_check_known_urls not supported`},
 		{remote("tls { ca_file: missing.pem }"), `main.conf:4: open missing.pem`},
 		{remote("user: a, USERNAME: b"), `main.conf:4: "user" repeats "USERNAME"`},
+		{remote("health: majority"), `main.conf:4: "health" is for a relay of clients`},
+		{remote(source + "Health_Every: 1"), `main.conf:4: "Health_Every" is for a relay of clients`},
 		{remote("timeout: 5m"), `main.conf:4: "timeout" must be a duration`},
 		{remote("selector: best"), `main.conf:4: "selector" must be one of`},
 		{remote("selector: random, no_randomize: true"), `contradicts`},

@@ -123,11 +123,7 @@ func (d *decoder) flag(to *bool) func(*node) {
 // urls reads a string or a list of strings.
 func (d *decoder) urls(to *[]Source) func(*node) {
 	return func(n *node) {
-		items, ok := n.value.(list)
-		if !ok {
-			items = list{n}
-		}
-		for _, item := range items {
+		for _, item := range n.items() {
 			url := as[string](d, item, "a string or a list of strings")
 			*to = append(*to, Source{item.Place, strings.TrimSpace(url)})
 		}

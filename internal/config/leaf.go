@@ -132,6 +132,9 @@ func (d *decoder) remote(n *node, opts *server.Options) (r Remote, disabled bool
 		"disabled":                          d.flag(&disabled),
 
 		"jetstream_cluster_migrate js_cluster_migrate": d.nativeOnly,
+
+		"health":       d.clientsOnly,
+		"health_every": d.clientsOnly,
 	}))
 	if len(opts.LeafNode.TLSPinnedCerts) > 0 && !disabled {
 		d.nativeOnly(n.with("pinned_certs", true))

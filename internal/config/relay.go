@@ -23,6 +23,13 @@ type Relay struct {
 	Sources []Source
 }
 
+// IsRelay reports whether the file at path can be parsed and has a relay block,
+// which a leaf node's file never has.
+func IsRelay(path string) bool {
+	root, err := parse(path)
+	return err == nil && slices.ContainsFunc(root.children(), func(n *node) bool { return n.is("relay") && !n.variable })
+}
+
 // LoadRelay reads a file that holds one relay block. It dials nothing.
 func LoadRelay(path string) (*Relay, error) {
 	root, err := parse(path)
@@ -62,6 +69,8 @@ func (d *decoder) relay(n *node) *Relay {
 		"rebalance":                d.duration(&u.cfg.Rebalance),
 		"seamless":                 d.flag(&u.cfg.Seamless),
 		"no_overlap":               d.flag(&u.cfg.NoOverlap),
+		"health":                   d.health(&u.cfg),
+		"health_every":             d.duration(&u.cfg.HealthEvery),
 	}))
 	c.Upstream, r.Sources = d.upstream(n, &u, c.Leaf)
 	c.Compression, c.CompressionThresholds = u.compression.Mode, u.compression.RTTThresholds
@@ -114,6 +123,9 @@ func (t LocalTLS) Load() (*tls.Config, error) {
 func PrepareRelay(c *relay.Config, urls []string, tokenName string) (err error) {
 	if c.Leaf && (c.Upstream.Seamless || c.Upstream.Rebalance != 0) {
 		return errors.New("seamless moves and rebalancing do not apply to leaf nodes, which move by reconnecting")
+	}
+	if c.Leaf && (len(c.Upstream.Health) > 0 || c.Upstream.HealthEvery != 0) {
+		return errors.New("health checks do not apply to leaf nodes, whose links carry no requests of natscout's")
 	}
 	switch {
 	case c.Listen == "" && c.Leaf:

@@ -64,6 +64,14 @@ func (n *node) entry(names ...string) *node {
 	return n.with(names[0], "")
 }
 
+// items returns the items of a list, or else n alone.
+func (n *node) items() list {
+	if items, ok := n.value.(list); ok {
+		return items
+	}
+	return list{n}
+}
+
 // children returns the entries of a block or the items of a list.
 func (n *node) children() []*node {
 	switch v := n.value.(type) {
