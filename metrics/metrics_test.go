@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/discoverytest"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/metrics"
 	"github.com/natscout/natscout/natsconn"
@@ -106,6 +108,46 @@ func TestARealFailover(t *testing.T) {
 	got = scrape(t, c)
 	assert.Subset(t, got, series{"tracked": 0, "candidates": 0})
 	assert.NotContains(t, got, "backend_stale registry")
+}
+
+func TestAFailingCheckIsCountedUntilItsServerIsLeft(t *testing.T) {
+	nodes := testbed.StartCluster(t, 2).Servers()
+	var backend discoverytest.Backend
+	backend.Set(discovery.Server{URL: nodes[0].URL()}, discovery.Server{URL: nodes[1].URL(), Priority: 1})
+	var secondPasses atomic.Bool
+	c := metrics.New(metrics.Config{})
+	await := func(key string, want float64) {
+		t.Helper()
+		testbed.Eventually(t, func() bool {
+			got, ok := scrape(t, c)[key]
+			return ok && got == want
+		}, key)
+	}
+	nc, err := natsconn.Connect(t.Context(), natsconn.Config{
+		Backends: []discovery.Backend{&backend}, OnEvent: c.Observe, MaxParallel: 1,
+		HealthEvery: 20 * time.Millisecond, MoveWindow: time.Millisecond,
+		Health: []health.Check{
+			{Name: "mute", Run: func(context.Context, health.Server) error { return health.ErrCannotTell }},
+			{Name: "own", Run: func(_ context.Context, s health.Server) error {
+				if s.ID == nodes[1].ID() && secondPasses.Load() {
+					return nil
+				}
+				return errors.New("unfit")
+			}},
+		},
+	})
+	require.NoError(t, err)
+	defer nc.Close()
+	c.Track(nc.Snapshot)
+
+	await("failed_moves_total unhealthy", 1)
+	got := scrape(t, c)
+	assert.Subset(t, got, series{"unhealthy own": 1, "unhealthy mute": 0, "moves_total unhealthy false": 0})
+	assert.Positive(t, got["attempts_total failure health"])
+
+	secondPasses.Store(true)
+	await("moves_total unhealthy false", 1)
+	await("unhealthy own", 0)
 }
 
 func TestEachEventMovesItsOwnSeries(t *testing.T) {
