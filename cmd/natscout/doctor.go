@@ -22,10 +22,12 @@ func newDoctorCommand(a *app) *cobra.Command {
 		Use:   "doctor [flags] [SOURCE... | --config FILE]",
 		Short: "Try every server as a client would, and explain what fails",
 		Long: `Try every listed and gossiped server as a client would. Show how far each
-attempt got and, for a failure, the cause and the likely fix.
+attempt got and, for a failure, the cause and the likely fix. Ask the servers of
+a cluster whether they reach each other.
 
-With --config, the sources, profiles, TLS and logins are those of a relay's or a
-leaf node's file. That daemon may be running: it is not disturbed.
+With --config, the sources, profiles, TLS, logins and health checks are those of
+a relay's or a leaf node's file. That daemon may be running: it is not
+disturbed.
 
 The exit code is 0 if all is good, 1 if there is a failure or a warning, 2 for
 a wrong command line, and 3 if no server accepted the connection.

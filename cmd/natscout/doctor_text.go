@@ -30,6 +30,12 @@ var severityLabels = map[doctor.Severity]cell{
 	doctor.Note:    {"note", faint},
 }
 
+var checkWords = map[doctor.CheckResult]string{
+	doctor.CheckPassed:  "ok",
+	doctor.CheckFailed:  "FAILED",
+	doctor.CheckUnknown: "unknown",
+}
+
 var verdictWords = map[doctor.Verdict]cell{
 	doctor.Healthy:     {"Healthy:", green},
 	doctor.Degraded:    {"Degraded:", yellow},
@@ -121,10 +127,23 @@ func (t *reportText) server(s doctor.Server) {
 	if s.Login != nil {
 		t.field(cell{"login", faint}, s.Login.String())
 	}
+	var checks []string
+	for _, c := range s.Health {
+		checks = append(checks, c.Name+" "+checkWords[c.Result])
+	}
+	t.field(cell{"health", faint}, strings.Join(checks, ", "))
+	t.field(cell{"split", yellow}, cannotReach(s.CannotReach))
 	if s.Failure != nil {
 		t.field(cell{"error", faint}, s.Failure.Error)
 	}
 	t.findings(s.Findings)
+}
+
+func cannotReach(urls []string) string {
+	if len(urls) == 0 {
+		return ""
+	}
+	return "cannot reach " + strings.Join(urls, ", ")
 }
 
 func describeInfo(info *doctor.Info) string {

@@ -31,6 +31,7 @@ func (v *visit) diagnose(g announcements) Findings {
 		findings = append(findings, finding(Warning, Draining, "Its record is marked as draining, so clients move off it.",
 			"Nothing, if it is about to be stopped. Otherwise clear the mark in "+v.recordNames("the source")+"."))
 	}
+	findings = append(findings, v.diagnoseChecks()...)
 	if v.link != nil {
 		findings = append(findings, expiring(v.chain())...)
 	}

@@ -27,7 +27,7 @@ const (
 
 // Options configure an examination.
 type Options struct {
-	// Config is the client's. Of it, Backends, Defaults, Profiles, Gossip,
+	// Config is the client's. Of it, Backends, Defaults, Profiles, Gossip, Health,
 	// Timeout (for a stage), AskTimeout and MaxParallel count. The last three
 	// default to a fifth of Timeout, half of Timeout, and 64 servers. AskTimeout
 	// is never more than its default.
@@ -83,6 +83,7 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 	var reading sync.WaitGroup
 	reading.Go(func() { records = readRecords(ctx, e.cfg.Backends, sources) })
 	visits := e.visitAll(ctx, known)
+	e.askAll(ctx, visits)
 	reading.Wait()
 
 	report := &Report{Sources: sources, Servers: make([]Server, len(visits))}
@@ -91,10 +92,12 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 		v.records = records[v.Key]
 		report.Servers[i] = v.describe(announced)
 	}
-	report.Findings = compareClusters(report.Servers)
+	report.Findings = append(findSplits(visits, report.Servers), compareClusters(report.Servers)...)
 	report.Verdict = report.verdict()
 	return report, nil
 }
+
+func (e *exam) parallel() int { return cmp.Or(e.cfg.MaxParallel, defaultParallel) }
 
 // visitAll tries the listed servers, and each gossiped one as soon as it is
 // heard of. Once ctx has ended, the remaining visits fail without a dial.
@@ -112,7 +115,7 @@ func (e *exam) visitAll(ctx context.Context, known *catalog.Catalog) []*visit {
 	listed := len(known.View().Entries)
 	addNew(listed)
 
-	parallel := cmp.Or(e.cfg.MaxParallel, defaultParallel)
+	parallel := e.parallel()
 	finished := make(chan *visit)
 	for started, done := 0, 0; done < len(visits); done++ {
 		for ; started < len(visits) && started-done < parallel; started++ {

@@ -80,13 +80,17 @@ const (
 	GossipIgnored   Code = "gossip_ignored"
 	GossipMalformed Code = "gossip_malformed"
 	NoGossipAtLogin Code = "no_gossip_at_login"
+	HealthFailed    Code = "health_failed"
+	HealthUnknown   Code = "health_unknown"
 	OutOfTime       Code = "out_of_time"
 )
 
 // Diagnoses of the list as a whole.
 const (
-	MixedClusters Code = "mixed_clusters"
-	Standalone    Code = "standalone_servers"
+	MixedClusters  Code = "mixed_clusters"
+	SplitCluster   Code = "split_cluster"
+	SplitUnchecked Code = "split_unchecked"
+	Standalone     Code = "standalone_servers"
 )
 
 // Findings are the diagnoses of one thing, the gravest first.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/gossip"
 	"github.com/natscout/natscout/internal/proto"
 	"github.com/natscout/natscout/internal/text"
@@ -87,12 +88,14 @@ func (g announcements) origin(key string) string {
 }
 
 // label names a server that has greeted by its URL and, if it has one, its name.
-func (v *visit) label() string {
-	info, _ := v.link.Info()
+func (v *visit) label() string { return labelOf(v.String(), v.link) }
+
+func labelOf(url string, l *dial.Link) string {
+	info, _ := l.Info()
 	if info.Name == "" || info.Name == info.ID {
-		return v.String()
+		return url
 	}
-	return text.Excerpt(info.Name) + " at " + v.String()
+	return text.Excerpt(info.Name) + " at " + url
 }
 
 // diagnoseGossip explains why a client would not use what the server announces.

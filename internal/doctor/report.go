@@ -96,8 +96,30 @@ type Server struct {
 	// Certificate is the server's own, whether or not it was accepted.
 	Certificate *Certificate `json:"certificate,omitempty"`
 
+	// Health has the results of the configured checks, if the login was accepted.
+	Health []Check `json:"health,omitempty"`
+	// CannotReach has the URLs of the servers of its cluster that it is cut off from.
+	CannotReach []string `json:"cannot_reach,omitempty"`
+
 	Findings Findings `json:"findings"`
 }
+
+// Check is what one health check says of a server.
+type Check struct {
+	Name   string      `json:"check"`
+	Result CheckResult `json:"result"`
+	Error  string      `json:"error,omitempty"`
+}
+
+// CheckResult is the outcome of a health check.
+type CheckResult string
+
+// The results.
+const (
+	CheckPassed  CheckResult = "passed"
+	CheckFailed  CheckResult = "failed"
+	CheckUnknown CheckResult = "unknown" // it says nothing against the server
+)
 
 // Connected reports whether the attempt on the server succeeded.
 func (s Server) Connected() bool { return s.Status == OK || s.Status == Warned }

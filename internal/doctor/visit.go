@@ -33,6 +33,8 @@ type visit struct {
 	loginUntried bool     // the server wants a login that only a relay's clients have
 	mismatch     *Finding // the port is not what its URL and the settings say
 	gossip       heard
+	checks       []Check
+	reach        *reach // nil if the server has no known peer
 
 	offeredCertificate bool // known only if the server objected
 }
@@ -82,6 +84,8 @@ func (e *exam) connect(ctx context.Context, v *visit) *failover.AttemptError {
 	return l.Login(ctx, notedHello{v.role.hello(), v})
 }
 
+func (v *visit) loggedIn() bool { return v.err == nil && !v.loginUntried }
+
 // hasCertificate reports whether v's settings hold a client certificate.
 func (v *visit) hasCertificate(ctx context.Context) bool {
 	cfg := v.settings.TLS
@@ -97,7 +101,7 @@ func (v *visit) describe(g announcements) Server {
 		URL: v.String(), Source: text.Escape(v.Source), Records: v.records,
 		Announced: g.has(v.Key), AnnouncedBy: g.by[v.Key], AdvertisedBy: g.owner[v.Key],
 		Name: text.Excerpt(v.Name), Profile: text.Excerpt(v.Profile), Draining: v.Draining,
-		Passed: v.passed(), Login: v.login, Findings: v.diagnose(g),
+		Passed: v.passed(), Login: v.login, Health: v.checks, Findings: v.diagnose(g),
 	}
 	s.Status = s.Findings.status()
 	switch {

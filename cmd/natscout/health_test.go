@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/natscout/natscout/internal/doctor"
+	"github.com/natscout/natscout/internal/testbed"
+)
+
+func joinURLs(nodes []*testbed.Server) string {
+	var urls []string
+	for _, n := range nodes {
+		urls = append(urls, n.URL())
+	}
+	return strings.Join(urls, ",")
+}
+
+func TestRelayedClientLeavesAServerThatIsCutOff(t *testing.T) {
+	leaves := func(t *testing.T, d *running, nc *nats.Conn, cluster *testbed.SplitCluster) {
+		d.awaitPage("/metrics", http.StatusOK, `natscout_unhealthy\{check="majority"\} 0`)
+		require.Equal(t, cluster.Nodes[0].ID(), nc.ConnectedServerId())
+		cluster.Split(cluster.Nodes[0])
+		d.awaitPage("/metrics", http.StatusOK, `natscout_moves_total\{reason="unhealthy".*\} 1`)
+		awaitAnswer(t, nc, cluster.Nodes[2])
+		assert.Zero(t, nc.Stats().Reconnects)
+		d.stderr.await(t, "health check fails")
+	}
+	t.Run("flags", func(t *testing.T) {
+		t.Parallel()
+		cluster := testbed.StartSplitCluster(t, 3)
+		d := start(t, "relay", "--listen", "0", "--http", "0", "--selector", "ordered", "--move-window", "1ms",
+			"--health", "Majority", "--health-every", "50ms", joinURLs(cluster.Nodes))
+		leaves(t, d, daemonClient(t, d.loggedURL("relay is listening")), cluster)
+	})
+	t.Run("a reloaded file", func(t *testing.T) {
+		t.Parallel()
+		cluster := testbed.StartSplitCluster(t, 3)
+		const format = `relay { listen: ":0", sources: %q, selector: ordered, max_parallel: 1, move_window: "1ms", %s }`
+		file := writeConf(t, format, joinURLs(cluster.Nodes), "")
+		d := start(t, "relay", "-c", file, "--http", "0")
+		nc := daemonClient(t, d.loggedURL("relay is listening"))
+		require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, format, joinURLs(cluster.Nodes), `health: majority, health_every: "50ms"`), 0o600))
+		require.NoError(t, d.Signal(syscall.SIGHUP))
+		leaves(t, d, nc, cluster)
+	})
+}
+
+func TestRelayFlagsLeaveDeadAfterUnset(t *testing.T) {
+	a := &app{getenv: func(string) string { return "" }}
+	cmd := new(cobra.Command)
+	flags, d := a.addRelayFlags(cmd), &daemon{app: a}
+	defer d.close()
+	require.NoError(t, cmd.ParseFlags([]string{"--health", "majority,jetstream", "--health", "MAJORITY", "--timeout", "1s"}))
+	c, err := d.relayFromFlags(flags, []string{"nats://127.0.0.1:1"})
+	require.NoError(t, err)
+	assert.Len(t, c.Upstream.Health, 2)
+	assert.Zero(t, c.Upstream.DeadAfter, "only then is a frozen server left early")
+}
+
+func TestDoctorShowsASplitAndTheFilesChecks(t *testing.T) {
+	cluster := testbed.StartSplitCluster(t, 3)
+	n := cluster.Nodes
+	file := writeConf(t, `relay { sources: %q, health: majority }`, joinURLs(n))
+	_, prose := runDoctor(t, exitOK, "-c", file)
+	assert.Equal(t, 3, strings.Count(prose, "health majority ok"))
+
+	cluster.Split(n[1])
+	report, prose := runDoctor(t, exitFailure, "-c", file)
+	assert.Equal(t, doctor.SplitCluster, report.Findings[0].Code)
+	assert.Equal(t, []string{n[0].URL(), n[2].URL()}, report.Servers[1].CannotReach)
+	assert.Equal(t, doctor.CheckFailed, report.Servers[1].Health[0].Result)
+	assert.Equal(t, doctor.CheckPassed, report.Servers[0].Health[0].Result)
+	assert.Contains(t, prose, "health majority FAILED split cannot reach "+n[0].URL())
+	assert.Contains(t, prose, "Check the routes of n2 at "+n[1].URL()+":")
+}

@@ -1,0 +1,146 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/natscout/natscout/health"
+	"github.com/natscout/natscout/internal/dial"
+	"github.com/natscout/natscout/internal/engine"
+	"github.com/natscout/natscout/internal/switchover"
+	"github.com/natscout/natscout/internal/text"
+)
+
+// answerPatience is how long a server has to answer a request, as in a client's checks.
+const answerPatience = time.Second
+
+// askAll puts the health checks, and the question of which peers it reaches, to each
+// server that has accepted the login. It comes after the visits, because a question
+// can then end as soon as all known peers have replied.
+func (e *exam) askAll(ctx context.Context, visits []*visit) {
+	if e.role.leaf {
+		return
+	}
+	clusters, listed := clusterMembers(visits), map[int]int{}
+	for _, v := range visits {
+		if !v.Gossiped && !v.Draining {
+			listed[v.Priority]++
+		}
+	}
+	var wg sync.WaitGroup
+	slots := make(chan struct{}, e.parallel())
+	for _, v := range visits {
+		if !v.loggedIn() {
+			continue
+		}
+		info, _ := v.link.Info()
+		if members := clusters[info.Cluster]; len(members) > 1 || len(e.cfg.Health) > 0 {
+			slots <- struct{}{}
+			wg.Go(func() {
+				// A running relay remembers the members, which may be more than are listed.
+				e.ask(ctx, v, members, max(listed[v.Priority], len(members)))
+				<-slots
+			})
+		}
+	}
+	wg.Wait()
+}
+
+// ask logs in to v's server again. To hold each link until all visits have ended could
+// use up an account's connections.
+func (e *exam) ask(ctx context.Context, v *visit, members []string, listed int) {
+	v.checks = make([]Check, len(e.cfg.Health))
+	l, err := e.logInAgain(ctx, v)
+	if err != nil {
+		for i, check := range e.cfg.Health {
+			v.checks[i] = describeCheck(check.Name, fmt.Errorf("%w: %w", health.ErrCannotTell, err))
+		}
+		if len(members) > 1 {
+			v.reach = &reach{err: err}
+		}
+		return
+	}
+	stream := switchover.New(l, switchover.Options{DeadAfter: defaultTimeout}, nil)
+	defer context.AfterFunc(ctx, func() { stream.Abort(context.Cause(ctx)) })()
+	var reading, asking sync.WaitGroup
+	reading.Go(stream.Idle)
+	defer reading.Wait()
+	defer stream.Close()
+
+	server := engine.HealthServer(stream, l)
+	server.Listed = listed
+	for i, check := range e.cfg.Health {
+		asking.Go(func() { v.checks[i] = describeCheck(check.Name, runCheck(ctx, stream, server, check)) })
+	}
+	if len(members) > 1 {
+		v.reach = askReach(ctx, stream, server, members)
+		v.reach.label = labelOf(v.String(), l)
+	}
+	asking.Wait()
+}
+
+func (e *exam) logInAgain(ctx context.Context, v *visit) (*dial.Link, error) {
+	l, failure := e.dialer.Dial(ctx, dial.Target{Server: v.Server, Settings: v.settings})
+	if failure != nil {
+		return nil, failure
+	}
+	if failure := l.Login(ctx, v.role.hello()); failure != nil {
+		_ = l.Close()
+		return nil, failure
+	}
+	return l, nil
+}
+
+func runCheck(ctx context.Context, stream *switchover.Conn, server health.Server, check health.Check) error {
+	patient, cancel := stream.WithPatience(ctx, answerPatience)
+	defer cancel()
+	err := check.Run(patient, server)
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%w: the examination ran out of time", health.ErrCannotTell)
+	}
+	return err
+}
+
+func describeCheck(name string, err error) Check {
+	c := Check{Name: text.Excerpt(name), Result: CheckPassed}
+	if err != nil {
+		c.Result, c.Error = CheckFailed, text.Escape(err.Error())
+	}
+	if errors.Is(err, health.ErrCannotTell) {
+		c.Result = CheckUnknown
+	}
+	return c
+}
+
+// checkAdvice says what to do about a check that fails, and about one that cannot tell.
+var checkAdvice = map[string]struct{ failed, unknown string }{
+	"majority": {
+		"Check its routes: see /routez on its monitoring port. If the other servers are gone for good, remove their records.",
+		allowAdvice(reachSubject),
+	},
+	"jetstream": {
+		"Check that JetStream is enabled for the account and has a leader: see /jsz on the server's monitoring port.",
+		allowAdvice("$JS.API.INFO"),
+	},
+}
+
+func allowAdvice(subject string) string {
+	return "If the request was refused, let the user publish on " + subject + " and subscribe to _INBOX.>. If time ran out, raise --timeout."
+}
+
+func (v *visit) diagnoseChecks() (findings Findings) {
+	for _, c := range v.checks {
+		switch advice := checkAdvice[c.Name]; c.Result {
+		case CheckFailed:
+			findings = append(findings, finding(Warning, HealthFailed,
+				fmt.Sprintf(`It fails the health check "%s", so clients leave it for a server that passes: %s.`, c.Name, c.Error), advice.failed))
+		case CheckUnknown:
+			findings = append(findings, finding(Warning, HealthUnknown,
+				fmt.Sprintf(`The health check "%s" has no result: %s.`, c.Name, c.Error), advice.unknown))
+		}
+	}
+	return findings
+}
