@@ -191,7 +191,7 @@ func TestHealthKeys(t *testing.T) {
 		"health_every: 1, leaf: true":  `main.conf:1: health checks do not apply to leaf nodes`,
 	} {
 		_, err := LoadRelay(write(t, "relay { url: a\n"+keys+"\n}"))
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
 	assert.Zero(t, load(t, remote("")).Remotes[0].Upstream.DeadAfter)
 }
