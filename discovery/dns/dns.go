@@ -3,7 +3,10 @@
 //
 // A name that does not exist, or has no records, gives an empty list and a
 // warning. A timeout or a failure of the DNS server is an error, so the last
-// list stands.
+// list stays in use.
+//
+// A name that ends with a dot or with ".consul" is looked up as it is. Any other
+// goes through the system's search list.
 package dns
 
 import (
@@ -28,11 +31,11 @@ type Option func(*backend)
 // short. nil means [net.DefaultResolver].
 func Resolver(r *net.Resolver) Option { return func(b *backend) { b.resolver = r } }
 
-// PollEvery sets the pause between look-ups. Go's resolver does not tell the
+// PollEvery sets the pause between look-ups. Go's resolver does not expose the
 // records' TTL. 0 means 10 seconds.
-func PollEvery(d time.Duration) Option { return func(b *backend) { b.every = d } }
+func PollEvery(d time.Duration) Option { return func(b *backend) { b.pollEvery = d } }
 
-// RequestTimeout bounds each look-up. 0 means 5 seconds.
+// RequestTimeout limits each look-up. 0 means 5 seconds.
 func RequestTimeout(d time.Duration) Option { return func(b *backend) { b.timeout = d } }
 
 // Scheme sets the scheme of every server: nats, tls, ws or wss. "" means nats.
@@ -45,18 +48,18 @@ func Path(path string) Option { return func(b *backend) { b.path = path } }
 func Profile(name string) Option { return func(b *backend) { b.profile = name } }
 
 type backend struct {
-	source   source
-	resolver *net.Resolver
-	every    time.Duration
-	timeout  time.Duration
-	scheme   string
-	path     string
-	profile  string
-	targets  targetCache
+	query     query
+	resolver  *net.Resolver
+	pollEvery time.Duration
+	timeout   time.Duration
+	scheme    string
+	path      string
+	profile   string
+	targets   targetCache
 }
 
-// source is a name and the kind of record to ask for.
-type source interface {
+// query is a name and the kind of record to look up.
+type query interface {
 	fmt.Stringer
 	check() error
 	lookup(ctx context.Context, b *backend, r *net.Resolver) (answer, error)
@@ -68,8 +71,8 @@ type answer struct {
 	warnings []error
 }
 
-func newBackend(s source, opts []Option) *backend {
-	b := &backend{source: s}
+func newBackend(q query, opts []Option) *backend {
+	b := &backend{query: q}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(b)
@@ -81,18 +84,18 @@ func newBackend(s source, opts []Option) *backend {
 	return b
 }
 
-func (b *backend) String() string { return "dns " + b.source.String() }
+func (b *backend) String() string { return "dns " + b.query.String() }
 
 func (b *backend) Watch(ctx context.Context, update func([]discovery.Server)) error {
 	if err := b.check(); err != nil {
 		return fmt.Errorf("%w: %w", discovery.ErrMisconfigured, err)
 	}
-	return discovery.Poll(b.every, b.list).Watch(ctx, update)
+	return discovery.Poll(b.pollEvery, b.list).Watch(ctx, update)
 }
 
 func (b *backend) check() error {
 	switch {
-	case b.every < 0:
+	case b.pollEvery < 0:
 		return errors.New("dns.PollEvery is negative")
 	case b.timeout < 0:
 		return errors.New("dns.RequestTimeout is negative")
@@ -100,16 +103,16 @@ func (b *backend) check() error {
 	if _, err := b.server("host"); err != nil {
 		return fmt.Errorf("dns.Scheme and dns.Path: %w", err)
 	}
-	return b.source.check()
+	return b.query.check()
 }
 
 func (b *backend) list(ctx context.Context) ([]discovery.Server, error) {
-	found, err := b.ask(ctx)
+	found, err := b.read(ctx)
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case notFound(err):
-		discovery.Warn(ctx, fmt.Errorf("DNS has no records for %s", b.source))
+		discovery.Warn(ctx, fmt.Errorf("DNS has no records for %s", b.query))
 	case err != nil:
 		return nil, err
 	}
@@ -119,7 +122,7 @@ func (b *backend) list(ctx context.Context) ([]discovery.Server, error) {
 	return found.servers, nil
 }
 
-// server returns the candidate for one endpoint.
+// server returns the server at hostPort, with the backend's options applied.
 func (b *backend) server(hostPort string) (discovery.Server, error) {
 	addr, err := address.Parse(b.scheme + "://" + hostPort + b.path)
 	if err != nil {
@@ -129,5 +132,5 @@ func (b *backend) server(hostPort string) (discovery.Server, error) {
 }
 
 // printable returns what the caller gave as a name, which may be a URL with
-// credentials, in a form fit for errors.
+// credentials, in a form that is safe to show in errors.
 func printable(name string) string { return text.Excerpt(address.Redact(name)) }

@@ -4,10 +4,14 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -34,6 +38,16 @@ func first(t *testing.T, b discovery.Backend) (list []discovery.Server, warnings
 		err = nil
 	}
 	return list, warnings, err
+}
+
+func firstURLs(t *testing.T, b discovery.Backend) (urls []string) {
+	t.Helper()
+	list, _, err := first(t, b)
+	require.NoError(t, err, b)
+	for _, s := range list {
+		urls = append(urls, s.URL)
+	}
+	return urls
 }
 
 // both returns a backend of each kind, over a server that lists n records.
@@ -67,7 +81,7 @@ func TestHostContract(t *testing.T) {
 
 func TestSRVContract(t *testing.T) {
 	// A target cannot be an address, so each has a suffix while it is in DNS.
-	const suffix = ".example.test"
+	const suffix = ".example.test."
 	bed := dnsbed.Start(t)
 	b := dns.SRV(service, dns.Resolver(bed.Resolver()), dns.PollEvery(10*time.Millisecond))
 	discoverytest.Contract(t, discoverytest.Subject{
@@ -108,13 +122,61 @@ func TestSRVRecords(t *testing.T) {
 		list, warnings, err := first(t, b)
 		require.NoError(t, err)
 		require.Equal(t, []discovery.Server{
-			{URL: "wss://b.test:8443/nats", Priority: 10, Weight: 10, Profile: "edge", Settings: settings},
-			{URL: "wss://c.test:443/nats", Priority: 10, Weight: 90, Profile: "edge", Settings: settings},
-			{URL: "wss://a.test:443/nats", Priority: 20, Profile: "edge", Settings: settings},
+			{URL: "wss://b.test.:8443/nats", Priority: 10, Weight: 10, Profile: "edge", Settings: settings},
+			{URL: "wss://c.test.:443/nats", Priority: 10, Weight: 90, Profile: "edge", Settings: settings},
+			{URL: "wss://a.test.:443/nats", Priority: 20, Profile: "edge", Settings: settings},
 		}, list)
-		require.Contains(t, warnings, "skipped noport.test:0")
+		require.Contains(t, warnings, "skipped noport.test.:0")
 		require.Contains(t, warnings, "skipped part of SRV")
 	}
+}
+
+func TestSRVTargetLocalhostIsLeftToTheHostsFile(t *testing.T) {
+	bed := dnsbed.Start(t)
+	bed.SetSRV(service, []net.SRV{{Target: "localhost", Port: 4222}})
+	require.Equal(t, []string{"nats://localhost:4222"}, firstURLs(t, dns.SRV(service, dns.Resolver(bed.Resolver()))))
+}
+
+func TestHostHeaderHasNoFinalDot(t *testing.T) {
+	hosts := make(chan string, 64)
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case hosts <- r.Host:
+		default:
+		}
+		http.NotFound(w, r)
+	}))
+	defer web.Close()
+	port := web.Listener.Addr().(*net.TCPAddr).Port
+
+	bed := dnsbed.Start(t)
+	bed.SetHost("n1.test", "127.0.0.1")
+	bed.SetSRV(service, []net.SRV{{Target: "n1.test", Port: uint16(port)}})
+	_, err := natsconn.Connect(t.Context(), natsconn.Config{
+		Backends: []discovery.Backend{dns.SRV(service, dns.Resolver(bed.Resolver()), dns.Scheme("ws"))},
+	})
+	require.ErrorContains(t, err, "404")
+	require.Equal(t, fmt.Sprint("n1.test:", port), testbed.Receive(t, hosts))
+}
+
+// Gossip over a WebSocket is used only if the server announces the address that
+// was dialled, and servers announce their names without a final dot.
+func TestWebSocketGossipIgnoresTheFinalDot(t *testing.T) {
+	var records []net.SRV
+	testbed.StartCluster(t, 2, testbed.WebSocket(t), func(o *server.Options) {
+		o.Websocket.Advertise = fmt.Sprint("n.test:", o.Websocket.Port)
+		records = append(records, net.SRV{Target: "n.test", Port: uint16(o.Websocket.Port)})
+	})
+	bed := dnsbed.Start(t)
+	bed.SetHost("n.test", "127.0.0.1")
+	bed.SetSRV(service, records[:1])
+	conn, err := natsconn.Connect(t.Context(), natsconn.Config{
+		Backends: []discovery.Backend{dns.SRV(service, dns.Resolver(bed.Resolver()), dns.Scheme("ws"))},
+	})
+	require.NoError(t, err)
+	defer conn.Close()
+	peer := fmt.Sprint("ws://n.test:", records[1].Port)
+	testbed.Eventually(t, func() bool { return slices.Contains(conn.DiscoveredServers(), peer) })
 }
 
 func TestSRVNotOffered(t *testing.T) {
@@ -207,8 +269,8 @@ func TestCancelEndsALookupInFlight(t *testing.T) {
 	bed.SetFault(dnsbed.Silent)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	r := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
-		conn, err := bed.Resolver().Dial(ctx, network, server)
+	r := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := bed.Resolver().Dial(ctx, network, addr)
 		if err != nil {
 			return nil, err
 		}
@@ -252,13 +314,13 @@ func TestMisconfigured(t *testing.T) {
 func TestConnectsByNamesThatOnlyTheResolverKnows(t *testing.T) {
 	const name = "n1.example.test"
 	ca := testbed.NewCA(t)
-	server := testbed.StartServer(t, testbed.TLS(ca.ServerConfig(name)))
-	addr, err := address.Parse(server.URL())
+	s := testbed.StartServer(t, testbed.TLS(ca.ServerConfig(name)))
+	addr, err := address.Parse(s.URL())
 	require.NoError(t, err)
 
 	bed := dnsbed.Start(t)
 	bed.SetHost(name, addr.Host)
-	bed.SetSRV(service, []net.SRV{{Target: name, Port: uint16(server.Addr().(*net.TCPAddr).Port)}})
+	bed.SetSRV(service, []net.SRV{{Target: name, Port: uint16(s.Addr().(*net.TCPAddr).Port)}})
 	opts := []dns.Option{dns.Resolver(bed.Resolver()), dns.Scheme("tls")}
 
 	for _, b := range []discovery.Backend{dns.SRV(service, opts...), dns.Host(name+":"+addr.Port, opts...)} {
@@ -268,7 +330,7 @@ func TestConnectsByNamesThatOnlyTheResolverKnows(t *testing.T) {
 		})
 		require.NoError(t, err)
 		t.Cleanup(conn.Close)
-		require.Equal(t, server.ID(), conn.ConnectedServerId())
+		require.Equal(t, s.ID(), conn.ConnectedServerId())
 		state, err := conn.TLSConnectionState()
 		require.NoError(t, err)
 		require.Equal(t, name, state.ServerName)

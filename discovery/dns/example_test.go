@@ -18,9 +18,9 @@ func ExampleSRV() {
 			return new(net.Dialer).DialContext(ctx, network, "127.0.0.1:8600")
 		},
 	}
-	nc, err := natsconn.Connect(context.Background(), natsconn.Config{
-		Backends: []discovery.Backend{dns.SRV("nats.service.consul", dns.Resolver(consul))},
-	})
+	// Share lets any number of connections use one series of look-ups.
+	backend := discovery.Share(dns.SRV("nats.service.consul", dns.Resolver(consul)))
+	nc, err := natsconn.Connect(context.Background(), natsconn.Config{Backends: []discovery.Backend{backend}})
 	if err != nil {
 		log.Fatal(err)
 	}

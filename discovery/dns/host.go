@@ -19,13 +19,16 @@ import (
 //
 // The servers are dialled by address, and have the name as their
 // [discovery.Settings.TLSName].
-func Host(hostPort string, opts ...Option) discovery.Backend { return newBackend(host(hostPort), opts) }
+func Host(hostPort string, opts ...Option) discovery.Backend {
+	return newBackend(hostQuery(hostPort), opts)
+}
 
-type host string
+// hostQuery is a name and a port whose A and AAAA records list the servers.
+type hostQuery string
 
-func (h host) String() string { return printable(string(h)) }
+func (h hostQuery) String() string { return printable(string(h)) }
 
-func (h host) check() error {
+func (h hostQuery) check() error {
 	if strings.ContainsAny(string(h), "/@") {
 		return fmt.Errorf(`dns.Host needs a name and a port, not "%s": use dns.Scheme, dns.Path and dns.Profile for the rest`, h)
 	}
@@ -33,12 +36,12 @@ func (h host) check() error {
 	return err
 }
 
-func (h host) lookup(ctx context.Context, b *backend, r *net.Resolver) (answer, error) {
+func (h hostQuery) lookup(ctx context.Context, b *backend, r *net.Resolver) (answer, error) {
 	addr, err := address.Parse(b.scheme + "://" + strings.TrimSpace(string(h)))
 	if err != nil {
 		return answer{}, err
 	}
-	ips, err := lookupIPs(ctx, r, addr.Host)
+	ips, err := lookupName(addr.Host, func(name string) ([]netip.Addr, error) { return lookupIPs(ctx, r, name) })
 	if err != nil {
 		return answer{}, err
 	}
@@ -53,7 +56,7 @@ func (h host) lookup(ctx context.Context, b *backend, r *net.Resolver) (answer, 
 		if err != nil {
 			return answer{}, err
 		}
-		server.Settings.TLSName = strings.TrimSuffix(addr.Host, ".")
+		server.Settings.TLSName = addr.WithoutFinalDot().Host
 		found.servers = append(found.servers, server)
 	}
 	return found, nil
@@ -64,7 +67,8 @@ func (h host) lookup(ctx context.Context, b *backend, r *net.Resolver) (answer, 
 // query for A records.
 func lookupIPs(ctx context.Context, r *net.Resolver, name string) (ips []netip.Addr, err error) {
 	for _, family := range []string{"ip", "ip4", "ip6"} {
-		if ips, err = r.LookupNetIP(ctx, family, name); !notFound(err) {
+		ips, err = r.LookupNetIP(ctx, family, name)
+		if !notFound(err) {
 			break
 		}
 	}

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	targetsAge  = time.Minute // after which a target is looked up again
-	targetsWait = time.Second // the longest that those look-ups delay a list
-	targetsRace = 8           // look-ups at once
+	targetMaxAge      = time.Minute // after this a target is looked up again
+	targetTimeout     = time.Second // the longest that those look-ups delay a list
+	targetConcurrency = 8           // look-ups at once
 )
 
 // targetCache holds the addresses that the SRV targets had when DNS last worked.
@@ -21,13 +21,14 @@ type targetCache struct {
 }
 
 type target struct {
-	addrs []netip.Addr
-	asked time.Time
+	addrs    []netip.Addr
+	lookedUp time.Time
 }
 
-// lookup returns what is known of names, after asking about those that are due.
+// lookup returns the addresses of names. It looks up those that are new or older
+// than targetMaxAge, and keeps the old addresses if that fails.
 func (c *targetCache) lookup(ctx context.Context, r *net.Resolver, names []string) map[string]target {
-	ctx, cancel := context.WithTimeout(ctx, targetsWait)
+	ctx, cancel := context.WithTimeout(ctx, targetTimeout)
 	defer cancel()
 	next := make(map[string]target, len(names))
 	var old map[string]target
@@ -36,7 +37,7 @@ func (c *targetCache) lookup(ctx context.Context, r *net.Resolver, names []strin
 	}
 	due := make(chan string, len(names))
 	for _, name := range names {
-		if _, seen := next[name]; !seen && time.Since(old[name].asked) > targetsAge {
+		if _, seen := next[name]; !seen && time.Since(old[name].lookedUp) > targetMaxAge {
 			due <- name
 		}
 		next[name] = old[name]
@@ -44,13 +45,14 @@ func (c *targetCache) lookup(ctx context.Context, r *net.Resolver, names []strin
 	close(due)
 
 	var (
-		mu sync.Mutex
+		mu sync.Mutex // guards next
 		wg sync.WaitGroup
 	)
-	for range min(targetsRace, len(due)) {
+	for range min(targetConcurrency, len(due)) {
 		wg.Go(func() {
 			for name := range due {
-				if addrs, err := r.LookupNetIP(ctx, "ip", name); err == nil || notFound(err) {
+				addrs, err := r.LookupNetIP(ctx, "ip", name)
+				if err == nil || notFound(err) {
 					mu.Lock()
 					next[name] = target{addrs, time.Now()}
 					mu.Unlock()

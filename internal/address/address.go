@@ -27,11 +27,14 @@ const (
 
 var defaultPorts = map[string]string{NATS: "4222", TLS: "4222", WS: "80", WSS: "443"}
 
+// IsScheme reports whether s, in lower case, is a scheme of a server URL.
+func IsScheme(s string) bool { return defaultPorts[s] != "" }
+
 // Address is a server URL in canonical form.
 type Address struct {
 	Scheme string
 	Bare   bool   // no scheme was written
-	Host   string // lower case, without brackets
+	Host   string // lower case, without brackets; a final dot is kept
 	Port   string
 	Path   string // escaped; WebSocket only
 	Query  string // escaped; WebSocket only
@@ -63,7 +66,7 @@ func parse(raw string) (Address, error) {
 		scheme, rest = NATS, raw
 	}
 	a := Address{Scheme: strings.ToLower(scheme), Bare: !found}
-	if defaultPorts[a.Scheme] == "" {
+	if !IsScheme(a.Scheme) {
 		return Address{}, errors.New("the scheme must be nats, tls, ws or wss")
 	}
 
@@ -72,13 +75,13 @@ func parse(raw string) (Address, error) {
 		authority, tail = rest[:i], rest[i:]
 	}
 	if strings.Contains(tail, "@") {
-		// Most likely a password with a slash in it. Reading on would take
-		// the front of that password for the host and the rest for a path.
+		// This is most likely a password with a slash in it. Parsing further would
+		// take the start of that password for the host, and the rest for a path.
 		return Address{}, errors.New("has an @ after its host: percent-encode special characters in credentials, paths and queries")
 	}
 	if i := strings.LastIndexByte(authority, '@'); i >= 0 {
 		u, err := url.Parse("//" + authority[:i] + "@host")
-		if err != nil { // not wrapped: it quotes the credentials
+		if err != nil { // It is not wrapped, since it quotes the credentials.
 			return Address{}, errors.New("special characters in its credentials must be percent-encoded")
 		}
 		a.User, authority = u.User, authority[i+1:]
@@ -125,10 +128,10 @@ func (a *Address) setHostPort(s string) error {
 }
 
 func notInHostName(r rune) bool {
-	return !lowerHostChar(r) && (r < 'A' || r > 'Z')
+	return !isLowerHostChar(r) && (r < 'A' || r > 'Z')
 }
 
-func lowerHostChar(r rune) bool {
+func isLowerHostChar(r rune) bool {
 	return 'a' <= r && r <= 'z' || '0' <= r && r <= '9' || r == '.' || r == '-' || r == '_'
 }
 
@@ -175,6 +178,13 @@ func (a Address) IsIP() bool {
 // HostPort returns the endpoint as [net.Dial] takes it.
 func (a Address) HostPort() string { return net.JoinHostPort(a.Host, a.Port) }
 
+// WithoutFinalDot returns a with its host as certificates and HTTP headers name
+// it. The dot matters only to a resolver, which then skips its search list.
+func (a Address) WithoutFinalDot() Address {
+	a.Host = strings.TrimSuffix(a.Host, ".")
+	return a
+}
+
 // String returns the canonical URL, without credentials.
 func (a Address) String() string {
 	s := a.Scheme + "://" + strings.Replace(a.HostPort(), "%", "%25", 1) + a.Path
@@ -185,6 +195,7 @@ func (a Address) String() string {
 }
 
 // Key returns what identifies the endpoint, whether it is used with TLS or not.
+// Registrations are named by it, so its form must not change.
 func (a Address) Key() string {
 	if a.WebSocket() {
 		return "ws://" + a.HostPort() + strings.TrimRight(a.Path, "/")

@@ -73,6 +73,15 @@ func TestSecured(t *testing.T) {
 	}
 }
 
+func TestWithoutFinalDot(t *testing.T) {
+	for raw, want := range map[string]string{"n1.example.": "n1.example:4222", "n1.example": "n1.example:4222", "[::1]": "[::1]:4222"} {
+		a, err := address.Parse(raw)
+		require.NoError(t, err)
+		assert.Equal(t, want, a.WithoutFinalDot().HostPort())
+		assert.Equal(t, raw+":4222", a.Key())
+	}
+}
+
 func TestIsIP(t *testing.T) {
 	for host, want := range map[string]bool{"10.0.0.1": true, "::1": true, "localhost": false} {
 		assert.Equal(t, want, address.Address{Host: host}.IsIP(), host)

@@ -14,7 +14,7 @@ func Key(raw string) string {
 	if !ok {
 		hostPort = strings.TrimPrefix(raw, "tls://")
 	}
-	if canonical(hostPort) {
+	if isCanonical(hostPort) {
 		return hostPort
 	}
 	if a, err := parse(strings.TrimSpace(raw)); err == nil {
@@ -29,15 +29,16 @@ func Query(raw string) string {
 	return query
 }
 
-var lowerHostBytes = func() (is [256]bool) {
-	for b := range rune(len(is)) {
-		is[b] = lowerHostChar(b)
+// lowerHostBytes is isLowerHostChar as a table, which is faster.
+var lowerHostBytes = func() (table [256]bool) {
+	for b := range rune(len(table)) {
+		table[b] = isLowerHostChar(b)
 	}
-	return is
+	return table
 }()
 
-// canonical reports whether s has the form lower-case-host:digits.
-func canonical(s string) bool {
+// isCanonical reports whether s has the form lower-case-host:digits.
+func isCanonical(s string) bool {
 	i := 0
 	for i < len(s) && lowerHostBytes[s[i]] {
 		i++
@@ -51,23 +52,4 @@ func canonical(s string) bool {
 		}
 	}
 	return true
-}
-
-// Redact hides the credentials and the query of a URL, well-formed or not.
-func Redact(raw string) string {
-	scheme, rest := "", raw
-	if i := strings.Index(raw, "://"); i >= 0 && !strings.ContainsAny(raw[:i], ":@?") {
-		scheme, rest = raw[:i+3], raw[i+3:]
-	}
-	at, query := strings.LastIndexByte(rest, '@'), strings.IndexByte(rest, '?')
-	if 0 <= query && query < at {
-		return scheme + text.Redacted // either side of the @ may be the secret
-	}
-	if query >= 0 {
-		rest = rest[:query+1] + text.Redacted
-	}
-	if at >= 0 {
-		rest = text.Redacted + rest[at:]
-	}
-	return scheme + rest
 }

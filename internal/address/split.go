@@ -12,18 +12,21 @@ func Split(joined string) ([]string, error) {
 	var urls []string
 	for rest := joined; rest != ""; {
 		part, after, _ := strings.Cut(rest, ",")
-		if part = strings.TrimSpace(part); part != "" {
-			if _, err := Parse(part); err != nil {
-				// A comma in a password leaves the front of that password
-				// here, with no @ to give it away.
-				next, _, _ := strings.Cut(after, "://")
-				if !strings.Contains(part, "@") && strings.Contains(next, "@") {
-					return nil, fmt.Errorf(`server URL "%s": is malformed: write a comma in credentials as %%2C`, text.Excerpt(Redact(rest)))
-				}
-				return nil, err
-			}
-			urls = append(urls, part)
+		part = strings.TrimSpace(part)
+		if part == "" {
+			rest = after
+			continue
 		}
+		if _, err := Parse(part); err != nil {
+			// If a password has a comma, part ends with the start of that password.
+			// It has no @, so Parse would not know to hide it.
+			next, _, _ := strings.Cut(after, "://")
+			if !strings.Contains(part, "@") && strings.Contains(next, "@") {
+				return nil, fmt.Errorf(`server URL "%s": is malformed: write a comma in credentials as %%2C`, text.Excerpt(Redact(rest)))
+			}
+			return nil, err
+		}
+		urls = append(urls, part)
 		rest = after
 	}
 	return urls, nil

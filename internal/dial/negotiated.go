@@ -46,7 +46,7 @@ func (l *Link) Gossip(info proto.Info) []string {
 
 func (l *Link) isOwn(hostPort string) bool {
 	addr, err := address.Parse(l.addr.Scheme + "://" + hostPort)
-	return err == nil && (addr.HostPort() == l.endpoint || addr.HostPort() == l.addr.HostPort())
+	return err == nil && (addr.HostPort() == l.endpoint || addr.WithoutFinalDot().HostPort() == l.addr.WithoutFinalDot().HostPort())
 }
 
 // BehindFrontDoor reports whether the link may have come through a reverse

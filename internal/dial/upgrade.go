@@ -70,7 +70,7 @@ func (r *route) upgradeURL(override string) (*url.URL, error) {
 	if r.tlsRequired {
 		implied = ":443"
 	}
-	u.Host = strings.TrimSuffix(r.addr.HostPort(), implied)
+	u.Host = strings.TrimSuffix(r.addr.WithoutFinalDot().HostPort(), implied)
 	return u, nil
 }
 

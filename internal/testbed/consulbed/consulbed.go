@@ -35,12 +35,18 @@ func ACLs() Option { return func(a *Agent) { a.token = rand.Text() } }
 // certificate from ca.
 func MutualTLS(ca *testbed.CA) Option { return func(a *Agent) { a.ca = ca } }
 
+// DNS makes the agent serve DNS at [Agent.DNSAddr], for names under domain. It
+// has no recursor.
+func DNS(domain string) Option { return func(a *Agent) { a.dnsDomain = domain } }
+
 // Agent is a one-node Consul on loopback that keeps its state in memory. Call
 // its methods from the test's own goroutine.
 type Agent struct {
 	tb               testing.TB
 	program          string
 	apiPort, rpcPort int
+	dnsPort          int
+	dnsDomain        string
 	token            string
 	ca               *testbed.CA
 	transport        *http.Transport
@@ -74,6 +80,9 @@ func Start(tb testing.TB, opts ...Option) *Agent {
 
 // Addr returns the host:port of the API, whether or not the agent is running.
 func (a *Agent) Addr() string { return port.Addr(a.apiPort) }
+
+// DNSAddr returns the host:port at which a running agent serves [DNS].
+func (a *Agent) DNSAddr() string { return port.Addr(a.dnsPort) }
 
 // Client returns a client that may do anything.
 func (a *Agent) Client() *api.Client { return a.client }
@@ -122,7 +131,7 @@ func (a *Agent) start() {
 		select {
 		case <-a.process.Exited():
 			require.Contains(a.tb, a.process.Output(), "address already in use", "Consul exited")
-			a.launch() // somebody took the gossip port
+			a.launch() // Another process took a port from freePort.
 		default:
 		}
 		return a.ready()
@@ -150,7 +159,7 @@ func (a *Agent) launch() {
 
 func (a *Agent) config() map[string]any {
 	type object = map[string]any
-	ports := object{"http": a.apiPort, "server": a.rpcPort, "serf_lan": a.gossipPort(), "serf_wan": -1, "dns": -1, "grpc": -1}
+	ports := object{"http": a.apiPort, "server": a.rpcPort, "serf_lan": a.freePort(), "serf_wan": -1, "dns": -1, "grpc": -1}
 	config := object{
 		"node_name":            Node,
 		"bind_addr":            port.Host,
@@ -160,6 +169,10 @@ func (a *Agent) config() map[string]any {
 		"log_level":            "warn",
 		"connect":              object{"enabled": false},
 		"limits":               object{"http_max_conns_per_client": 10_000},
+	}
+	if a.dnsDomain != "" {
+		a.dnsPort = a.freePort()
+		ports["dns"], config["domain"] = a.dnsPort, a.dnsDomain
 	}
 	if a.token != "" {
 		config["primary_datacenter"] = "dc1"
@@ -173,9 +186,9 @@ func (a *Agent) config() map[string]any {
 	return config
 }
 
-// gossipPort returns a port that was free just now. A reserved one will not do:
-// gossip needs its UDP side, which is the reservation's lock.
-func (a *Agent) gossipPort() int {
+// freePort returns a port that was free just now. A reserved one will not do:
+// gossip and DNS need its UDP side, which is the reservation's lock.
+func (a *Agent) freePort() int {
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(port.Host)})
 	require.NoError(a.tb, err)
 	defer l.Close()

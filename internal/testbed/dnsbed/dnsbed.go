@@ -35,10 +35,11 @@ type Server struct {
 	addr string
 	stop func()
 
-	mu    sync.Mutex
-	srv   map[string][]net.SRV
-	hosts map[string][]netip.Addr
-	fault Fault
+	mu           sync.Mutex
+	srv          map[string][]net.SRV
+	hosts        map[string][]netip.Addr
+	fault        Fault
+	failedDomain string
 }
 
 // Start runs a server until the test ends.
@@ -124,6 +125,13 @@ func (s *Server) SetFault(f Fault) {
 	s.fault = f
 }
 
+// FailDomain makes every query for a name under domain get SERVFAIL.
+func (s *Server) FailDomain(domain string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failedDomain = dns.CanonicalName(domain)
+}
+
 // Stop closes the server's ports. It may be called more than once.
 func (s *Server) Stop() { s.stop() }
 
@@ -158,6 +166,9 @@ func (s *Server) answer(query *dns.Msg) (*dns.Msg, Fault) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.failedDomain != "" && dns.IsSubDomain(s.failedDomain, q.Name) {
+		return reply, ServFail
+	}
 	records, isService := s.srv[dns.CanonicalName(q.Name)]
 	addrs, isHost := s.hosts[dns.CanonicalName(q.Name)]
 	if !isService && !isHost {
