@@ -1,6 +1,8 @@
 package consul_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -39,7 +41,7 @@ func TestNewerFields(t *testing.T) {
 		{URL: "nats://127.0.0.3:4222", Zone: "meta"},
 	}, l.servers)
 	assert.Len(t, l.warnings, 3)
-	assert.Equal(t, url.Values{"ns": {"n"}, "partition": {"p"}, "stale": {""}, "wait": {"10000ms"}}, testbed.Receive(t, queries))
+	assert.Equal(t, url.Values{"ns": {"n"}, "partition": {"p"}, "stale": {""}}, testbed.Receive(t, queries))
 }
 
 func TestDoubtfulAnswers(t *testing.T) {
@@ -91,40 +93,89 @@ func TestErrorPagesAreMadeSafe(t *testing.T) {
 	}
 }
 
-// indexes answers each query at once with the next of its values, and notes the
-// index that was asked for, and when.
-type indexes struct {
-	values []string
-	began  time.Time
-	asked  []string
-}
-
-func (x *indexes) RoundTrip(r *http.Request) (*http.Response, error) {
-	if len(x.asked) == len(x.values) {
-		return nil, io.EOF
-	}
+// answer returns a response with the given index, from a server that has a leader.
+func answer(index, body string) *http.Response {
 	w := httptest.NewRecorder()
-	w.Header().Set("X-Consul-Index", x.values[len(x.asked)])
+	w.Header().Set("X-Consul-Index", index)
 	w.Header().Set("X-Consul-LastContact", "0")
-	fmt.Fprint(w, oneEntry)
-	x.asked = append(x.asked, fmt.Sprint(r.URL.Query().Get("index"), "@", time.Since(x.began)))
-	return w.Result(), nil
+	w.Header().Set("X-Consul-KnownLeader", "true")
+	fmt.Fprint(w, body)
+	return w.Result()
 }
 
-func TestIndexAndPace(t *testing.T) {
-	for name, c := range map[string]struct{ values, want string }{
-		"changes are read at once": {"5 6 7", "@0s 5@0s 6@0s"},
-		"a lower index resets":     {"9 3 3 4", "@0s 9@0s @0s 3@0s"},
-		"no news is read slowly":   {"5 5 5 5", "@0s 5@0s 5@1s 5@2s"},
-		"index 0 does not spin":    {"0 0 0", "@0s 1@0s 1@1s"},
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func clientOver(t *testing.T, transport http.RoundTripper) *api.Client {
+	client, err := api.NewClient(&api.Config{HttpClient: &http.Client{Transport: transport}})
+	require.NoError(t, err)
+	return client
+}
+
+// With the streaming backend, which the installed Consul lacks, the agent answers
+// blocking queries from its own copy and passes other queries to the servers.
+func TestBlockingAnswerOnlyPromptsARead(t *testing.T) {
+	const fromServers = `[{"Node": {"Address": "127.0.0.1"}, "Service": {"Port": %d}}]`
+	for name, agentCopy := range map[string]struct{ index, body string }{
+		"not loaded":   {"0", "[]"},
+		"lost its ACL": {"7", "[]"},
+		"old":          {"3", oneEntry},
+		"cut off":      {"5", oneEntry},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				x := &indexes{values: strings.Fields(c.values), began: time.Now()}
-				client, err := api.NewClient(&api.Config{HttpClient: &http.Client{Transport: x}})
-				require.NoError(t, err)
-				require.ErrorIs(t, consul.New(client, "nats").Watch(t.Context(), func([]discovery.Server) {}), io.EOF)
-				assert.Equal(t, strings.Fields(c.want), x.asked)
+				reads := 0
+				client := clientOver(t, roundTripper(func(r *http.Request) (*http.Response, error) {
+					if r.URL.Query().Has("index") {
+						assert.Equal(t, "10000ms", r.URL.Query().Get("wait"))
+						return answer(agentCopy.index, agentCopy.body), nil
+					}
+					reads++
+					if reads > 3 {
+						return nil, errors.New("no known Consul servers")
+					}
+					return answer("5", fmt.Sprintf(fromServers, reads)), nil
+				}))
+				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+				defer cancel()
+				var lists [][]string
+				err := consul.New(client, "nats").Watch(ctx, func(l []discovery.Server) { lists = append(lists, listing{servers: l}.urls()) })
+				require.ErrorContains(t, err, "no known Consul servers")
+				assert.Equal(t, [][]string{{"nats://127.0.0.1:1"}, {"nats://127.0.0.1:2"}, {"nats://127.0.0.1:3"}}, lists)
+			})
+		})
+	}
+}
+
+func TestIndexAndPace(t *testing.T) {
+	// Each query is answered at once with the next index in answers. want has the
+	// index that each query waited on, if any, and when it was sent.
+	for name, c := range map[string]struct {
+		answers, want string
+		maxAge        time.Duration
+	}{
+		"changes are read at once":       {"5 6 6 7 7", "@0s 5@0s @0s 6@0s @0s", 0},
+		"a lower index is followed":      {"9 3 3 4 4", "@0s 9@0s @0s 3@0s @0s", 0},
+		"no change is read slowly":       {"5 5 5 5 5 5", "@0s 5@0s @0s 5@1s @1s 5@2s", 0},
+		"index 0 does not spin":          {"0 0 0 0", "@0s 1@0s @0s 1@1s", 0},
+		"the agent's index is waited on": {"5 8 6 9", "@0s 5@0s @0s 8@0s", 0},
+		"a late server is read again":    {"5 6 5 6 6 7", "@0s 5@0s @0s 5@1s @1s 6@1s", time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				answers, began := strings.Fields(c.answers), time.Now()
+				var asked []string
+				client := clientOver(t, roundTripper(func(r *http.Request) (*http.Response, error) {
+					if len(asked) == len(answers) {
+						return nil, io.EOF
+					}
+					asked = append(asked, fmt.Sprint(r.URL.Query().Get("index"), "@", time.Since(began)))
+					return answer(answers[len(asked)-1], oneEntry), nil
+				}))
+				err := consul.New(client, "nats", consul.AllowStale(c.maxAge)).Watch(t.Context(), func([]discovery.Server) {})
+				require.ErrorIs(t, err, io.EOF)
+				assert.Equal(t, strings.Fields(c.want), asked)
 			})
 		})
 	}
@@ -137,28 +188,27 @@ type burst struct {
 	index int64
 }
 
-func (b *burst) RoundTrip(*http.Request) (*http.Response, error) {
-	if b.index == 1000 {
+func (b *burst) RoundTrip(r *http.Request) (*http.Response, error) {
+	switch {
+	case !r.URL.Query().Has("index"):
+		b.reads++
+	case b.index == 1000:
 		return nil, io.EOF
+	default:
+		time.Sleep(time.Until(b.began.Add(time.Duration(b.index+1) * time.Millisecond)))
 	}
-	time.Sleep(time.Until(b.began.Add(time.Duration(b.index+1) * time.Millisecond)))
-	b.reads, b.index = b.reads+1, min(time.Since(b.began).Milliseconds(), 1000)
-	w := httptest.NewRecorder()
-	w.Header().Set("X-Consul-Index", fmt.Sprint(b.index))
-	w.Header().Set("X-Consul-LastContact", "0")
-	fmt.Fprintf(w, `[{"Node": {"Address": "127.0.0.1"}, "Service": {"Port": %d}}]`, b.index)
-	return w.Result(), nil
+	b.index = min(max(time.Since(b.began).Milliseconds(), 1), 1000)
+	return answer(fmt.Sprint(b.index), fmt.Sprintf(`[{"Node": {"Address": "127.0.0.1"}, "Service": {"Port": %d}}]`, b.index)), nil
 }
 
 // A real agent takes in changes too slowly to outrun the pacing for certain.
 func TestBurstCostsBoundedReads(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &burst{began: time.Now()}
-		client, err := api.NewClient(&api.Config{HttpClient: &http.Client{Transport: b}})
-		require.NoError(t, err)
+		client := clientOver(t, b)
 		var last []discovery.Server
 		require.ErrorIs(t, consul.New(client, "nats").Watch(t.Context(), func(l []discovery.Server) { last = l }), io.EOF)
 		assert.Equal(t, []discovery.Server{{URL: "nats://127.0.0.1:1000"}}, last)
-		assert.Equal(t, 16+1000/25, b.reads)
+		assert.Equal(t, 1+16+1000/25, b.reads, "the first read, a burst, and then one every 25 ms")
 	})
 }

@@ -7,8 +7,8 @@
 //
 // The meta keys nats_scheme, nats_path, nats_name, nats_zone, nats_priority,
 // nats_draining and nats_profile describe the server, in any letter case, and
-// all other meta become its labels. An instance that would not pass as a record
-// is skipped and reported, and the rest of the list stands.
+// all other meta become its labels. An instance that is not a valid record is
+// skipped and reported, and the others are still listed.
 package consul
 
 import (
@@ -29,10 +29,10 @@ import (
 // Option adjusts the backend that [New] returns.
 type Option func(*backend)
 
-// Tags keeps to the instances that have all of these tags.
+// Tags lists only the instances that have all of these tags.
 func Tags(tags ...string) Option { return func(b *backend) { b.tags = append(b.tags, tags...) } }
 
-// Filter keeps to the instances that match an expression in Consul's filter
+// Filter lists only the instances that match an expression in Consul's filter
 // language, such as `Service.Meta.tier == "edge"`.
 func Filter(expression string) Option { return func(b *backend) { b.query.Filter = expression } }
 
@@ -46,23 +46,23 @@ func Namespace(name string) Option { return func(b *backend) { b.query.Namespace
 func Partition(name string) Option { return func(b *backend) { b.query.Partition = name } }
 
 // AllowStale lets any Consul server answer that has heard from its leader
-// within maxAge. That spreads the load and rides out elections. 0 means that
-// only the leader answers.
+// within maxAge. That spreads the load, and reads go on during an election.
+// 0 means that only the leader answers.
 func AllowStale(maxAge time.Duration) Option { return func(b *backend) { b.maxAge = maxAge } }
 
 // TaggedAddress prefers the tagged address of this name, such as "wan": the
 // instance's own or, if the instance has no address at all, its node's. An
 // instance without one keeps its usual address.
-func TaggedAddress(name string) Option { return func(b *backend) { b.tagged = name } }
+func TaggedAddress(name string) Option { return func(b *backend) { b.taggedAddress = name } }
 
-// RequestTimeout is how long Consul may take to answer, beyond the time for
-// which it was asked to wait. 0 means 5 seconds.
+// RequestTimeout limits each read, and how late the answer to a blocking query
+// may be. 0 means 5 seconds.
 func RequestTimeout(d time.Duration) Option { return func(b *backend) { b.timeout = d } }
 
-// RereadEvery is how long a query waits for a change before Consul answers
-// anyway. An agent that is cut off says nothing, so the lack of this answer is
-// what finds it out. 0 means 10 seconds.
-func RereadEvery(d time.Duration) Option { return func(b *backend) { b.reread = d } }
+// RereadEvery sets how often the list is read although Consul has announced no
+// change. This read is what detects an agent that is unreachable, or has lost
+// its servers. 0 means 10 seconds.
+func RereadEvery(d time.Duration) Option { return func(b *backend) { b.rereadEvery = d } }
 
 // New returns a backend that lists the instances of service and follows changes
 // to them. Instances that are critical or in maintenance are left out, and those
@@ -79,20 +79,20 @@ func New(client *api.Client, service string, opts ...Option) discovery.Backend {
 		}
 	}
 	b.timeout = cmp.Or(b.timeout, 5*time.Second)
-	b.reread = cmp.Or(b.reread, 10*time.Second)
-	b.query.AllowStale, b.query.WaitTime = b.maxAge > 0, b.reread
+	b.rereadEvery = cmp.Or(b.rereadEvery, 10*time.Second)
+	b.query.AllowStale = b.maxAge > 0
 	return b
 }
 
 type backend struct {
-	client  *api.Client
-	service string
-	tags    []string
-	query   api.QueryOptions
-	tagged  string
-	maxAge  time.Duration
-	timeout time.Duration
-	reread  time.Duration
+	client        *api.Client
+	service       string
+	tags          []string
+	query         api.QueryOptions
+	taggedAddress string
+	maxAge        time.Duration
+	timeout       time.Duration
+	rereadEvery   time.Duration
 }
 
 func (b *backend) String() string {
@@ -122,7 +122,7 @@ func (b *backend) check() error {
 		return errors.New("consul.AllowStale is negative")
 	case b.timeout < 0:
 		return errors.New("consul.RequestTimeout is negative")
-	case b.reread < 0:
+	case b.rereadEvery < 0:
 		return errors.New("consul.RereadEvery is negative")
 	case slices.Contains(b.tags, ""):
 		return errors.New("consul.Tags has an empty tag")
@@ -136,15 +136,15 @@ func checkTarget(client *api.Client, service string) error {
 		return errors.New("the Consul client is nil")
 	case service == "":
 		return errors.New("the Consul service name is empty")
-	case !isSegment(service):
+	case !isPathSegment(service):
 		return fmt.Errorf(`"%s" cannot be a Consul service name`, text.Excerpt(service))
 	}
 	return nil
 }
 
-// isSegment reports whether name stays one segment of a request's path, into
-// which the client pastes it as it is.
-func isSegment(name string) bool {
+// isPathSegment reports whether name stays one segment of a request's path. The
+// client does not escape it.
+func isPathSegment(name string) bool {
 	return text.Printable(name) && !strings.Contains(name, "/") && name != "." && name != ".."
 }
 

@@ -20,7 +20,8 @@ func ExampleNew() {
 	}
 
 	// A connection takes the backend in its configuration and calls Watch itself.
-	backend := consul.New(client, "nats", consul.Tags("prod"), consul.AllowStale(30*time.Second))
+	// Share lets any number of connections use one watch.
+	backend := discovery.Share(consul.New(client, "nats", consul.Tags("prod"), consul.AllowStale(30*time.Second)))
 	err = backend.Watch(context.Background(), func(servers []discovery.Server) {
 		log.Println("listed:", servers)
 	})

@@ -13,13 +13,13 @@ import (
 	"github.com/natscout/natscout/internal/backoff"
 )
 
-// A few changes are each read at once. In a longer burst reads are spaced out,
-// and each takes in all changes since the last.
 const (
+	// The first readBurst changes are each read at once. After that, reads are
+	// readSpacing apart, and each covers all changes since the last.
 	readBurst   = 16
 	readSpacing = 25 * time.Millisecond
-	// idleSpacing is the least time between reads that bring no news. It matters
-	// when something on the way, such as a cache, keeps queries from blocking.
+	// idleSpacing is the least time between blocking queries that find no change.
+	// It matters when something on the way, such as a cache, answers them at once.
 	idleSpacing = time.Second
 )
 
@@ -31,53 +31,75 @@ var (
 	errAllHidden   = errors.New("ACLs hide every instance of the service: " + aclAdvice)
 )
 
-// follow reports the list until ctx ends or something fails.
+// follow reports the list until ctx ends or a request fails.
+//
+// A blocking query only tells it when to read. With Consul's streaming backend,
+// the agent answers such a query from its own copy of the service, which can be
+// empty or old without saying so. A query that does not block goes to the servers.
 func (b *backend) follow(ctx context.Context, update func([]discovery.Server)) error {
-	pace := rate.NewLimiter(rate.Every(readSpacing), readBurst)
-	var index uint64 // 0 does not block
-	for backoff.Sleep(ctx, pace.Reserve().Delay()) {
-		entries, meta, err := b.read(ctx, index)
+	readIndex, err := b.readAndReport(ctx, update)
+	if err != nil {
+		return err
+	}
+	limiter := rate.NewLimiter(rate.Every(readSpacing), readBurst)
+	index := max(readIndex, 1) // A query at index 0 would not block.
+	for backoff.Sleep(ctx, limiter.Reserve().Delay()) {
+		woken, err := b.waitForChange(ctx, index)
 		if err != nil {
 			return err
 		}
-		// Even at the same index: a change to ACLs does not move it.
-		b.report(ctx, entries, meta, update)
-
-		switch next := max(meta.LastIndex, 1); {
-		case next > index:
-			index = next
-		case next < index: // as after a restore from backup
-			index = 0
-		default:
-			backoff.Sleep(ctx, min(idleSpacing, b.reread)-meta.RequestTime)
+		// Read even if the index is the same: a change to ACLs does not move it,
+		// and neither does an agent that has lost its servers.
+		readIndex, err = b.readAndReport(ctx, update)
+		if err != nil {
+			return err
 		}
+
+		// The next index may be lower, as after a restore from backup.
+		next := woken.LastIndex
+		if b.query.AllowStale {
+			next = min(next, readIndex) // The server that was read may not have the change yet.
+		}
+		next = max(next, 1)
+		if next == index {
+			backoff.Sleep(ctx, min(idleSpacing, b.rereadEvery)-woken.RequestTime)
+		}
+		index = next
 	}
 	return ctx.Err()
 }
 
-// read fetches the instances, healthy or not, once they have changed since index.
-func (b *backend) read(ctx context.Context, index uint64) (entries []*api.ServiceEntry, meta *api.QueryMeta, err error) {
-	patience := b.timeout
-	if index > 0 {
-		patience += b.reread + b.reread/16 // Consul adds up to a sixteenth
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// waitForChange returns once the service has changed since index, or after
+// rereadEvery. It discards the instances in the answer.
+func (b *backend) waitForChange(ctx context.Context, index uint64) (meta *api.QueryMeta, err error) {
+	// Consul waits up to a sixteenth longer than it is asked to.
+	ctx, cancel := context.WithTimeout(ctx, b.rereadEvery+b.rereadEvery/16+b.timeout)
 	defer cancel()
-
-	err = call(ctx, func(ctx context.Context) error {
+	err = withSafeErrors(ctx, func(ctx context.Context) error {
 		query := b.query.WithContext(ctx)
-		query.WaitIndex = index
-		entries, meta, err = b.client.Health().ServiceMultipleTags(b.service, b.tags, false, query)
+		query.WaitIndex, query.WaitTime = index, b.rereadEvery
+		_, meta, err = b.client.Health().ServiceMultipleTags(b.service, b.tags, false, query)
+		return err
+	})
+	return meta, err
+}
+
+// read fetches the instances, healthy or not, from Consul's servers.
+func (b *backend) read(ctx context.Context) (entries []*api.ServiceEntry, meta *api.QueryMeta, err error) {
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+	err = withSafeErrors(ctx, func(ctx context.Context) error {
+		entries, meta, err = b.client.Health().ServiceMultipleTags(b.service, b.tags, false, b.query.WithContext(ctx))
 		if err != nil {
 			return err
 		}
-		return b.vouch(entries, meta)
+		return b.checkAnswer(entries, meta)
 	})
 	return entries, meta, err
 }
 
-// vouch says why an answer must not replace the last list, or returns nil.
-func (b *backend) vouch(entries []*api.ServiceEntry, meta *api.QueryMeta) error {
+// checkAnswer returns an error if an answer must not replace the last list.
+func (b *backend) checkAnswer(entries []*api.ServiceEntry, meta *api.QueryMeta) error {
 	switch {
 	case len(entries) > discovery.MaxServers:
 		return fmt.Errorf("the service has %d instances, over the limit of %d", len(entries), discovery.MaxServers)
@@ -91,8 +113,13 @@ func (b *backend) vouch(entries []*api.ServiceEntry, meta *api.QueryMeta) error 
 	return nil
 }
 
-func (b *backend) report(ctx context.Context, entries []*api.ServiceEntry, meta *api.QueryMeta, update func([]discovery.Server)) {
-	servers, skipped := list(entries, b.tagged)
+// readAndReport gives the current list to update, and returns the list's index.
+func (b *backend) readAndReport(ctx context.Context, update func([]discovery.Server)) (index uint64, err error) {
+	entries, meta, err := b.read(ctx)
+	if err != nil {
+		return 0, err
+	}
+	servers, skipped := toServers(entries, b.taggedAddress)
 	for _, err := range skipped {
 		discovery.Warn(ctx, err)
 	}
@@ -100,10 +127,12 @@ func (b *backend) report(ctx context.Context, entries []*api.ServiceEntry, meta 
 	case meta.ResultsFilteredByACLs:
 		discovery.Warn(ctx, errSomeHidden)
 	case len(entries) == 0 && meta.DefaultACLPolicy != "allow":
-		// An old Consul, and any Consul asked without a token, hides in silence.
+		// An old Consul, or one that is asked without a token, does not say that
+		// it has filtered the answer.
 		discovery.Warn(ctx, errMaybeHidden)
 	case len(entries) > 0 && len(servers)+len(skipped) == 0:
 		discovery.Warn(ctx, errors.New("every instance of the service is critical or in maintenance"))
 	}
 	update(servers)
+	return meta.LastIndex, nil
 }

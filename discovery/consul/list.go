@@ -15,16 +15,14 @@ import (
 	"github.com/natscout/natscout/internal/register"
 )
 
-// list turns an answer into servers: the passing ones and then those in
+// toServers turns an answer into servers: the passing ones and then those in
 // warning, each in the order of node and ID.
-func list(entries []*api.ServiceEntry, tagged string) (servers []discovery.Server, skipped []error) {
-	entries = slices.DeleteFunc(entries, func(e *api.ServiceEntry) bool {
-		broken := e == nil || e.Node == nil || e.Service == nil || slices.Contains(e.Checks, nil)
-		if broken {
-			skipped = append(skipped, &discovery.RecordError{Place: "an instance", Err: errors.New("the answer is incomplete")})
-		}
-		return broken
-	})
+func toServers(entries []*api.ServiceEntry, tagged string) (servers []discovery.Server, skipped []error) {
+	total := len(entries)
+	entries = slices.DeleteFunc(entries, isIncomplete)
+	for range total - len(entries) {
+		skipped = append(skipped, &discovery.RecordError{Place: "an instance", Err: errors.New("the answer is incomplete")})
+	}
 	slices.SortFunc(entries, func(a, b *api.ServiceEntry) int {
 		return cmp.Or(strings.Compare(a.Node.Node, b.Node.Node), strings.Compare(a.Service.ID, b.Service.ID))
 	})
@@ -35,7 +33,8 @@ func list(entries []*api.ServiceEntry, tagged string) (servers []discovery.Serve
 		if status != api.HealthPassing && status != api.HealthWarning {
 			continue
 		}
-		switch s, err := server(e, status, tagged); {
+		s, err := toServer(e, status, tagged)
+		switch {
 		case err != nil:
 			skipped = append(skipped, &discovery.RecordError{Place: e.Node.Node + "/" + e.Service.ID, Err: err})
 		case status == api.HealthPassing:
@@ -48,15 +47,19 @@ func list(entries []*api.ServiceEntry, tagged string) (servers []discovery.Serve
 	return append(passing, warning...), skipped
 }
 
-// Records serves [register.Records].
+func isIncomplete(e *api.ServiceEntry) bool {
+	return e == nil || e.Node == nil || e.Service == nil || slices.Contains(e.Checks, nil)
+}
+
+// Records returns each listed server with its node and ID, for [register.Records].
 func (b *backend) Records(ctx context.Context) ([]register.Record, error) {
-	entries, _, err := b.read(ctx, 0)
+	entries, _, err := b.read(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var records []register.Record
 	for _, e := range entries {
-		if servers, _ := list([]*api.ServiceEntry{e}, b.tagged); len(servers) > 0 {
+		if servers, _ := toServers([]*api.ServiceEntry{e}, b.taggedAddress); len(servers) > 0 {
 			records = append(records, register.Record{Server: servers[0], Registry: register.Consul, ID: e.Service.ID, Node: e.Node.Node})
 		}
 	}
@@ -77,19 +80,21 @@ func rankAfter(later, earlier []discovery.Server) {
 	}
 }
 
-// server reads one instance.
-func server(e *api.ServiceEntry, status, tagged string) (discovery.Server, error) {
+// toServer converts one instance.
+func toServer(e *api.ServiceEntry, status, tagged string) (discovery.Server, error) {
 	s, addr, err := readMeta(e.Service.Meta)
 	if err != nil {
 		return discovery.Server{}, err
 	}
-	if addr.Host, addr.Port, err = endpoint(e, tagged); err != nil {
+	addr.Host, addr.Port, err = endpoint(e, tagged)
+	if err != nil {
 		return discovery.Server{}, err
 	}
 	s.URL = addr.String()
 	s.Zone = cmp.Or(s.Zone, zone(e.Service.Locality), zone(e.Node.Locality))
-	s.Weight = weight(e.Service.Weights, status)
+	s.Weight = fromWeights(e.Service.Weights, status)
 
+	// Writing and reading it as a record applies the checks that all records get.
 	record, err := discovery.MarshalRecord(s)
 	if err != nil {
 		return discovery.Server{}, err
@@ -116,7 +121,7 @@ func endpoint(e *api.ServiceEntry, tagged string) (host, port string, err error)
 	}
 	host = strings.TrimSpace(cmp.Or(host, e.Node.Address))
 
-	if strings.ContainsAny(host, "/?#@") { // not quoted: it may hold credentials
+	if strings.ContainsAny(host, "/?#@") { // The error does not quote it, since it may hold credentials.
 		return "", "", errors.New("the address must be a host name or an IP address, with nothing else")
 	}
 	if number != 0 {
@@ -132,9 +137,10 @@ func zone(l *api.Locality) string {
 	return l.Zone
 }
 
-func weight(w api.AgentWeights, status string) int {
+// fromWeights returns the weight of an instance that has the given status.
+func fromWeights(w api.AgentWeights, status string) int {
 	switch {
-	case w == weights(0): // what Consul fills in when none are given
+	case w == toWeights(0): // Consul fills these in when none are given.
 		return 0
 	case status == api.HealthWarning:
 		return w.Warning
@@ -142,7 +148,7 @@ func weight(w api.AgentWeights, status string) int {
 	return w.Passing
 }
 
-// weights returns a server's weight as Consul holds it.
-func weights(weight int) api.AgentWeights {
+// toWeights returns a server's weight as Consul holds it.
+func toWeights(weight int) api.AgentWeights {
 	return api.AgentWeights{Passing: max(weight, 1), Warning: max(weight, 1)}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// The meta keys are a stored format.
+// Users have stored these keys in Consul, so they must not change.
 const (
 	keyScheme   = "nats_scheme"
 	keyPath     = "nats_path"
@@ -26,10 +26,7 @@ const (
 	keyProfile  = "nats_profile"
 )
 
-var (
-	ownKeys = []string{keyScheme, keyPath, keyName, keyZone, keyPriority, keyDraining, keyProfile}
-	schemes = []string{address.NATS, address.TLS, address.WS, address.WSS}
-)
+var reservedKeys = []string{keyScheme, keyPath, keyName, keyZone, keyPriority, keyDraining, keyProfile}
 
 // Consul's limits on meta.
 const (
@@ -49,9 +46,10 @@ func readMeta(meta map[string]string) (s discovery.Server, addr address.Address,
 		return s, addr, err
 	}
 	s = discovery.Server{Name: own[keyName], Zone: own[keyZone], Profile: own[keyProfile], Labels: labels}
-	word := func(key string) string { return strings.ToLower(strings.TrimSpace(own[key])) }
+	lowerValue := func(key string) string { return strings.ToLower(strings.TrimSpace(own[key])) }
 
-	if addr.Scheme = cmp.Or(word(keyScheme), address.NATS); !slices.Contains(schemes, addr.Scheme) {
+	addr.Scheme = cmp.Or(lowerValue(keyScheme), address.NATS)
+	if !address.IsScheme(addr.Scheme) {
 		return s, addr, errors.New(keyScheme + " must be nats, tls, ws or wss")
 	}
 	addr.Path = "/" + strings.TrimPrefix(strings.TrimSpace(own[keyPath]), "/")
@@ -59,13 +57,13 @@ func readMeta(meta map[string]string) (s discovery.Server, addr address.Address,
 		return s, addr, errors.New(keyPath + " must be a path alone, without ? # or @")
 	}
 
-	priority, err := strconv.ParseInt(cmp.Or(word(keyPriority), "0"), 10, 32)
+	priority, err := strconv.ParseInt(cmp.Or(lowerValue(keyPriority), "0"), 10, 32)
 	if err != nil {
 		return s, addr, errPriority
 	}
 	s.Priority = int(priority)
 
-	switch word(keyDraining) {
+	switch lowerValue(keyDraining) {
 	case "true", "yes", "on", "1":
 		s.Draining = true
 	case "false", "no", "off", "0", "":
@@ -75,13 +73,13 @@ func readMeta(meta map[string]string) (s discovery.Server, addr address.Address,
 	return s, addr, nil
 }
 
-// splitMeta parts the keys of the format, in lower case, from the labels.
+// splitMeta separates the reserved keys, in lower case, from the labels.
 func splitMeta(meta map[string]string) (own, labels map[string]string, err error) {
 	own, labels = map[string]string{}, map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
 		lower, value := strings.ToLower(key), meta[key]
 		switch earlier, seen := own[lower]; {
-		case !slices.Contains(ownKeys, lower):
+		case !slices.Contains(reservedKeys, lower):
 			labels[key] = value
 		case seen && earlier != value:
 			return nil, nil, fmt.Errorf("%s is given twice, with different values", lower)
@@ -111,7 +109,7 @@ func writeMeta(s discovery.Server, addr address.Address) (map[string]string, err
 		switch {
 		case !validMetaKey.MatchString(key):
 			return nil, fmt.Errorf(`label "%s": a meta key is 1 to 128 letters, digits, - and _`, text.Excerpt(key))
-		case strings.HasPrefix(key, "consul-") || slices.Contains(ownKeys, strings.ToLower(key)):
+		case strings.HasPrefix(key, "consul-") || slices.Contains(reservedKeys, strings.ToLower(key)):
 			return nil, fmt.Errorf("label %q: that meta key is reserved", key)
 		}
 		meta[key] = value

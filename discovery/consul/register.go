@@ -20,9 +20,9 @@ import (
 
 const (
 	checkName = "natscout registration"
-	// reapAfter is how long Consul keeps an instance whose check is critical. It
+	// deregisterAfter is how long Consul keeps an instance whose check is critical. It
 	// is the least that Consul allows.
-	reapAfter = time.Minute
+	deregisterAfter = time.Minute
 )
 
 // RegisterOption adjusts what [Register] writes.
@@ -50,13 +50,13 @@ func Register(ctx context.Context, client *api.Client, service string, r discove
 	if err := checkTarget(client, service); err != nil {
 		return misconfigured(err)
 	}
-	named := r.ID != ""
+	hasID := r.ID != ""
 	r, err := register.Prepare(r)
 	if err != nil {
 		return err
 	}
-	if !named {
-		r.ID = service + "-" + r.ID // an agent's services share one space of IDs
+	if !hasID {
+		r.ID = service + "-" + r.ID // An ID must be unique among all of an agent's services.
 	}
 
 	st := &store{agent: client.Agent(), service: service, id: r.ID, ttl: r.TTL, owner: "owner " + rand.Text()}
@@ -65,6 +65,7 @@ func Register(ctx context.Context, client *api.Client, service string, r discove
 			opt(st)
 		}
 	}
+	// Check the server in its largest form, so that draining it cannot fail later.
 	longest := r.Server
 	longest.Draining = true
 	if _, err := st.instance(longest); err != nil {
@@ -73,42 +74,47 @@ func Register(ctx context.Context, client *api.Client, service string, r discove
 	return register.Run(ctx, r, st)
 }
 
-// store is one instance on one agent.
+// store is the [register.Store] for Consul. It holds one instance on one agent.
 type store struct {
 	agent   *api.Agent
 	service string
 	id      string
 	tags    []string
 	ttl     time.Duration
-	owner   string // in the check's notes, where it tells this Register from a successor
+	owner   string // random, and kept in the check's notes to tell this registration from a later one
 
 	written *api.AgentServiceRegistration // nil until the agent has accepted one
 }
 
+// Keep writes the instance if need be, and makes its check pass.
 func (st *store) Keep(ctx context.Context, s discovery.Server) error {
-	return call(ctx, func(ctx context.Context) error { return st.set(ctx, s, api.HealthPassing, "") })
+	return withSafeErrors(ctx, func(ctx context.Context) error { return st.set(ctx, s, api.HealthPassing, "") })
 }
 
-// Withdraw keeps the cause to itself: all who can read the service would see it.
+// Withdraw makes the check critical. It does not write the cause, which everyone
+// who can read the service would see.
 func (st *store) Withdraw(ctx context.Context, s discovery.Server, _ error) error {
-	return call(ctx, func(ctx context.Context) error {
+	return withSafeErrors(ctx, func(ctx context.Context) error {
 		return st.set(ctx, s, api.HealthCritical, "The server fails its health check.")
 	})
 }
 
+// Remove deregisters the instance, unless another registration has taken it over.
 func (st *store) Remove(ctx context.Context) error {
-	return call(ctx, func(ctx context.Context) error {
-		held, check, err := st.read(ctx)
-		if err != nil || held == nil {
+	return withSafeErrors(ctx, func(ctx context.Context) error {
+		current, check, err := st.read(ctx)
+		if err != nil || current == nil {
 			return err
 		}
-		if check != nil && check.Notes != st.owner || check == nil && !matches(held, st.written) {
+		ours := st.owns(check) || check == nil && matches(current, st.written)
+		if !ours {
 			return nil
 		}
-		if err := st.agent.ServiceDeregisterOpts(st.id, under(ctx)); !isNotFound(err) {
-			return err
+		err = st.agent.ServiceDeregisterOpts(st.id, queryOptions(ctx))
+		if isNotFound(err) {
+			return nil
 		}
-		return nil
+		return err
 	})
 }
 
@@ -118,13 +124,14 @@ func (st *store) set(ctx context.Context, s discovery.Server, status, output str
 	if err != nil {
 		return err
 	}
-	held, check, err := st.read(ctx)
+	current, check, err := st.read(ctx)
 	if err != nil {
 		return err
 	}
 
-	ours := check != nil && check.Notes == st.owner
-	if succeeded := check != nil && !ours && st.written != nil; succeeded {
+	ours := st.owns(check)
+	takenOver := check != nil && !ours && st.written != nil
+	if takenOver {
 		switch {
 		case check.Status != api.HealthCritical:
 			return fmt.Errorf("another registration has taken over the ID %q", st.id)
@@ -132,7 +139,7 @@ func (st *store) set(ctx context.Context, s discovery.Server, status, output str
 			return nil
 		}
 	}
-	if !ours || !matches(held, want) {
+	if !ours || !matches(current, want) {
 		// Other checks are not replaced, as that would end a maintenance.
 		want.Check.Status = status
 		if err := st.agent.ServiceRegisterOpts(want, api.ServiceRegisterOpts{}.WithContext(ctx)); err != nil {
@@ -140,22 +147,24 @@ func (st *store) set(ctx context.Context, s discovery.Server, status, output str
 		}
 	}
 	st.written = want
-	// Also after a write, since a check that existed keeps its old status.
-	return st.agent.UpdateTTLOpts(st.checkID(), output, status, under(ctx))
+	// This is needed after a write too, since a check that existed keeps its old status.
+	return st.agent.UpdateTTLOpts(st.checkID(), output, status, queryOptions(ctx))
 }
 
 // read returns the instance and its TTL check, each nil if the agent has none.
 func (st *store) read(ctx context.Context) (*api.AgentService, *api.AgentCheck, error) {
-	held, _, err := st.agent.Service(st.id, under(ctx))
+	current, _, err := st.agent.Service(st.id, queryOptions(ctx))
 	switch {
 	case isNotFound(err):
 		return nil, nil, nil
 	case err != nil:
 		return nil, nil, err
 	}
-	checks, err := st.agent.ChecksWithFilterOpts(fmt.Sprintf("Name == %q", checkName), under(ctx))
-	return held, checks[st.checkID()], err
+	checks, err := st.agent.ChecksWithFilterOpts(fmt.Sprintf("Name == %q", checkName), queryOptions(ctx))
+	return current, checks[st.checkID()], err
 }
+
+func (st *store) owns(check *api.AgentCheck) bool { return check != nil && check.Notes == st.owner }
 
 func (st *store) checkID() string { return "natscout:" + st.id }
 
@@ -169,7 +178,7 @@ func (st *store) instance(s discovery.Server) (*api.AgentServiceRegistration, er
 		return nil, errors.New("a URL in Consul cannot have a query")
 	case s.Weight > math.MaxUint16:
 		return nil, fmt.Errorf("the weight is over Consul's limit of %d", math.MaxUint16)
-	case !isSegment(st.id):
+	case !isPathSegment(st.id):
 		return nil, fmt.Errorf("%q cannot be an ID", st.id)
 	case slices.Contains(st.tags, ""):
 		return nil, errors.New("consul.RegisterTags has an empty tag")
@@ -184,18 +193,21 @@ func (st *store) instance(s discovery.Server) (*api.AgentServiceRegistration, er
 	}
 	return &api.AgentServiceRegistration{
 		ID: st.id, Name: st.service, Tags: st.tags,
-		Address: addr.Host, Port: port, Meta: meta, Weights: new(weights(s.Weight)),
+		Address: addr.Host, Port: port, Meta: meta, Weights: new(toWeights(s.Weight)),
 		Check: &api.AgentServiceCheck{
 			CheckID: st.checkID(), Name: checkName, Notes: st.owner,
-			TTL: st.ttl.String(), DeregisterCriticalServiceAfter: reapAfter.String(),
+			TTL: st.ttl.String(), DeregisterCriticalServiceAfter: deregisterAfter.String(),
 		},
 	}, nil
 }
 
-func matches(held *api.AgentService, want *api.AgentServiceRegistration) bool {
-	return held != nil && want != nil &&
-		held.Service == want.Name && held.Address == want.Address && held.Port == want.Port &&
-		held.Weights == *want.Weights && slices.Equal(held.Tags, want.Tags) && maps.Equal(held.Meta, want.Meta)
+// matches reports whether the agent holds the instance as want describes it.
+func matches(current *api.AgentService, want *api.AgentServiceRegistration) bool {
+	return current != nil && want != nil &&
+		current.Service == want.Name && current.Address == want.Address && current.Port == want.Port &&
+		current.Weights == *want.Weights && slices.Equal(current.Tags, want.Tags) && maps.Equal(current.Meta, want.Meta)
 }
 
-func under(ctx context.Context) *api.QueryOptions { return new(api.QueryOptions).WithContext(ctx) }
+func queryOptions(ctx context.Context) *api.QueryOptions {
+	return new(api.QueryOptions).WithContext(ctx)
+}
