@@ -5,7 +5,7 @@
 //	etcdctl put /nats/servers/n2 '{"url": "tls://10.0.0.2:4222", "zone": "b"}'
 //
 // A value is whatever [discovery.ParseRecord] reads. One that it refuses is
-// skipped and reported, and the rest of the list stands. [Register] keeps a
+// skipped and reported, and the others are still listed. [Register] keeps a
 // record there for as long as its server runs.
 package etcd
 
@@ -27,13 +27,13 @@ import (
 // Option adjusts the backend that [New] returns.
 type Option func(*backend)
 
-// RequestTimeout bounds each read from etcd. 0 means 5 seconds.
+// RequestTimeout limits each read from etcd. 0 means 5 seconds.
 func RequestTimeout(d time.Duration) Option { return func(b *backend) { b.timeout = d } }
 
 // RereadEvery sets how often the list is read although etcd has announced no
-// change. An etcd that is cut off announces nothing, so this read is what finds
-// it out. 0 means 10 seconds.
-func RereadEvery(d time.Duration) Option { return func(b *backend) { b.reread = d } }
+// change. This read is what detects an etcd that is unreachable, since a watch
+// then just stays silent. 0 means 10 seconds.
+func RereadEvery(d time.Duration) Option { return func(b *backend) { b.rereadEvery = d } }
 
 // New returns a backend that lists the records under prefix, in the order of
 // their keys, and follows changes to them. The prefix is a directory: "/nats"
@@ -41,8 +41,8 @@ func RereadEvery(d time.Duration) Option { return func(b *backend) { b.reread = 
 //
 // The caller owns the client, which needs read access to the prefix. Each
 // connection watches by itself; wrap the backend in [discovery.Share] to have
-// one watch serve many. Give the client a DialKeepAliveTime, or it holds on to
-// a connection whose packets vanish until the operating system gives up.
+// one watch serve many. Give the client a DialKeepAliveTime, or it keeps a
+// connection whose packets are dropped until the operating system gives up.
 //
 // etcd 3.4.23 refuses a login that carries an expired token, and the client
 // sends one, so a client with a password never recovers there. Have it log in
@@ -55,43 +55,42 @@ func New(client *clientv3.Client, prefix string, opts ...Option) discovery.Backe
 		}
 	}
 	b.timeout = cmp.Or(b.timeout, 5*time.Second)
-	b.reread = cmp.Or(b.reread, 10*time.Second)
+	b.rereadEvery = cmp.Or(b.rereadEvery, 10*time.Second)
 	return b
 }
 
 type backend struct {
-	client  *clientv3.Client
-	prefix  string
-	timeout time.Duration
-	reread  time.Duration
-	maxKeys int64
+	client      *clientv3.Client
+	prefix      string
+	timeout     time.Duration
+	rereadEvery time.Duration
+	maxKeys     int64
 }
 
 func (b *backend) String() string { return "etcd " + text.Escape(b.prefix) }
 
 func (b *backend) Watch(ctx context.Context, update func([]discovery.Server)) error {
 	if err := b.check(); err != nil {
-		return fmt.Errorf("%w: %w", discovery.ErrMisconfigured, err)
+		return misconfigured(err)
 	}
 	err := b.follow(ctx, update)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	// The client's errors seldom say where it was trying to go.
-	return fmt.Errorf("etcd at %s: %w", endpoints(b.client), err)
+	return withEndpoints(b.client, err)
 }
 
 func (b *backend) check() error {
 	switch {
 	case b.timeout < 0:
 		return errors.New("etcd.RequestTimeout is negative")
-	case b.reread < 0:
+	case b.rereadEvery < 0:
 		return errors.New("etcd.RereadEvery is negative")
 	}
-	return checkPlace(b.client, b.prefix)
+	return checkTarget(b.client, b.prefix)
 }
 
-func checkPlace(client *clientv3.Client, prefix string) error {
+func checkTarget(client *clientv3.Client, prefix string) error {
 	switch {
 	case client == nil:
 		return errors.New("the etcd client is nil")
@@ -106,10 +105,13 @@ func (b *backend) dir() string { return directory(b.prefix) }
 
 func directory(prefix string) string { return strings.TrimSuffix(prefix, "/") + "/" }
 
-func endpoints(client *clientv3.Client) string {
+// withEndpoints adds etcd's addresses to err, since the client's errors seldom name them.
+func withEndpoints(client *clientv3.Client, err error) error {
 	var names []string
 	for _, endpoint := range client.Endpoints() {
 		names = append(names, text.Excerpt(address.Redact(endpoint)))
 	}
-	return strings.Join(names, ", ")
+	return fmt.Errorf("etcd at %s: %w", strings.Join(names, ", "), err)
 }
+
+func misconfigured(err error) error { return fmt.Errorf("%w: %w", discovery.ErrMisconfigured, err) }

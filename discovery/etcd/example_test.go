@@ -25,7 +25,8 @@ func ExampleNew() {
 	defer client.Close()
 
 	// A connection takes the backend in its configuration and calls Watch itself.
-	backend := etcd.New(client, "/nats/servers")
+	// Share lets any number of connections use one watch.
+	backend := discovery.Share(etcd.New(client, "/nats/servers"))
 	err = backend.Watch(context.Background(), func(servers []discovery.Server) {
 		log.Println("listed:", servers)
 	})

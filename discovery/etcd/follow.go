@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// A few changes are each reported at once. In a longer burst reports are
-	// spaced out, and each takes in all changes since the last.
+	// The first reportBurst changes are each reported at once. After that, reports
+	// are reportSpacing apart, and each covers all changes since the last.
 	reportBurst   = 16
 	reportSpacing = 25 * time.Millisecond
-	// verifyAfter is how soon, at the latest, a read follows a change.
+	// verifyAfter is the longest time from a change to the read that confirms it.
 	verifyAfter = time.Second
 )
 
 // follow reports the list until ctx ends or something fails.
 //
-// The watch's events are applied at once, but only a read is believed: a watch
+// The watch's events are applied at once, but a read must confirm them. A watch
 // stays silent while etcd is out of reach, and skips writes after a restore
 // from backup. So a read follows soon after a change, and on a timer.
 func (b *backend) follow(ctx context.Context, update func([]discovery.Server)) error {
@@ -38,7 +38,7 @@ func (b *backend) follow(ctx context.Context, update func([]discovery.Server)) e
 	}
 	snap.report(ctx, update)
 
-	// Even starting a watch blocks while etcd is down, hence the goroutine.
+	// The watch has its own goroutine, since even starting it blocks while etcd is down.
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -49,48 +49,52 @@ func (b *backend) follow(ctx context.Context, update func([]discovery.Server)) e
 	})
 
 	var (
-		pace     = rate.NewLimiter(rate.Every(reportSpacing), reportBurst)
+		limiter  = rate.NewLimiter(rate.Every(reportSpacing), reportBurst)
 		report   <-chan time.Time // nil unless a report is due
-		reread   = time.NewTimer(jittered(b.reread))
+		reread   = time.NewTimer(jittered(b.rereadEvery))
 		verified = true
 	)
 	defer reread.Stop()
 	for {
 		select {
 		case events := <-changes:
-			if !snap.apply(events) {
+			before := snap.revision
+			snap.apply(events)
+			if snap.revision == before {
 				continue
 			}
 			if verified {
 				verified = false
-				reread.Reset(jittered(min(verifyAfter, b.reread)))
+				reread.Reset(jittered(min(verifyAfter, b.rereadEvery)))
 			}
 			if int64(len(snap.records)) > b.maxKeys {
-				return b.tooMany(int64(len(snap.records)))
+				return b.tooManyKeys(int64(len(snap.records)))
 			}
 			if report == nil {
-				report = time.After(pace.Reserve().Delay())
+				report = time.After(limiter.Reserve().Delay())
 			}
 		case <-report:
 			report = nil
 			snap.report(ctx, update)
 		case <-reread.C:
-			if snap, err = b.readAfter(ctx, snap.revision); err != nil {
+			snap, err = b.readAtLeast(ctx, snap.revision)
+			if err != nil {
 				return cmp.Or(context.Cause(ctx), err)
 			}
 			snap.report(ctx, update)
 			verified = true
-			reread.Reset(jittered(b.reread))
+			reread.Reset(jittered(b.rereadEvery))
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
 }
 
+// jittered shortens d by up to a tenth, so that many clients do not read at once.
 func jittered(d time.Duration) time.Duration { return d - backoff.Within(d/10) }
 
-// readAfter reads a list that must not be older than revision.
-func (b *backend) readAfter(ctx context.Context, revision int64) (snapshot, error) {
+// readAtLeast reads a list that must not be older than revision.
+func (b *backend) readAtLeast(ctx context.Context, revision int64) (snapshot, error) {
 	snap, err := b.read(ctx)
 	if err == nil && snap.revision < revision {
 		err = fmt.Errorf("the revision went back from %d to %d, as after a restore from backup", revision, snap.revision)
@@ -102,7 +106,7 @@ func (b *backend) readAfter(ctx context.Context, revision int64) (snapshot, erro
 func (b *backend) watch(ctx context.Context, from int64, changes chan<- []*clientv3.Event) error {
 	// Once a token has expired, the client's own stream refuses every new
 	// watch, and a new Watcher does not. But if the caller has wrapped the
-	// client's Watcher, as etcd's namespace package does, only that one sees
+	// client's Watcher, as etcd's nameslimiter package does, only that one sees
 	// the same keys as the client's reads.
 	watcher := clientv3.NewWatcher(b.client)
 	defer watcher.Close()

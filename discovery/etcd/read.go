@@ -13,8 +13,8 @@ import (
 // pageSize is the most keys that one request fetches.
 const pageSize = 2000
 
-// read fetches the list. It is linearizable, so a member that has lost its
-// quorum fails it rather than answer from the past.
+// read fetches the list. The read is linearizable, so a member that has lost its
+// quorum returns an error and not an old list.
 func (b *backend) read(ctx context.Context) (snapshot, error) {
 	var snap snapshot
 	for from := b.dir(); ; {
@@ -22,14 +22,14 @@ func (b *backend) read(ctx context.Context) (snapshot, error) {
 		if err != nil {
 			return snapshot{}, fmt.Errorf("read %s: %w", text.Excerpt(b.dir()), err)
 		}
-		if page.Count > b.maxKeys { // Count takes in the pages to come
-			return snapshot{}, b.tooMany(page.Count)
+		if page.Count > b.maxKeys { // Count includes the later pages.
+			return snapshot{}, b.tooManyKeys(page.Count)
 		}
 		if snap.revision == 0 {
 			snap.revision = page.Header.Revision
 		}
 		for _, kv := range page.Kvs {
-			snap.records = append(snap.records, parse(kv))
+			snap.records = append(snap.records, parseRecord(kv))
 		}
 		if !page.More || len(page.Kvs) == 0 {
 			return snap, nil
@@ -38,7 +38,7 @@ func (b *backend) read(ctx context.Context) (snapshot, error) {
 	}
 }
 
-// Records serves [register.Records].
+// Records returns each listed server with its key, for [register.Records].
 func (b *backend) Records(ctx context.Context) ([]register.Record, error) {
 	snap, err := b.read(ctx)
 	if err != nil {
@@ -61,6 +61,6 @@ func (b *backend) readPage(ctx context.Context, from string, revision int64) (*c
 		clientv3.WithRange(clientv3.GetPrefixRangeEnd(b.dir())), clientv3.WithLimit(pageSize), clientv3.WithRev(revision))
 }
 
-func (b *backend) tooMany(keys int64) error {
+func (b *backend) tooManyKeys(keys int64) error {
 	return fmt.Errorf("%s holds %d keys, over the limit of %d", text.Excerpt(b.dir()), keys, b.maxKeys)
 }

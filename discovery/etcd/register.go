@@ -16,73 +16,82 @@ import (
 
 // Register keeps one server's record at prefix/ID, under a lease, until ctx
 // ends, and then revokes the lease. It restores the record after a lost lease,
-// a deleted key or a restart of etcd; r.OnChange hears of such failures. The
+// a deleted key or a restart of etcd; r.OnChange is told of such failures. The
 // client needs read and write access to the key.
 //
 // If two registrations have one ID, the later takes the key over. The earlier
 // leaves it alone, reports [discovery.StateUnknown], and takes the key again
-// only if it falls vacant.
+// only once it is deleted.
 //
 // An invalid registration, such as one with credentials, is refused at once
 // with [discovery.ErrMisconfigured]. Otherwise the result is nil, unless the
 // record could not be removed and is left to expire.
 func Register(ctx context.Context, client *clientv3.Client, prefix string, r discovery.Registration) error {
-	if err := checkPlace(client, prefix); err != nil {
-		return fmt.Errorf("%w: %w", discovery.ErrMisconfigured, err)
+	if err := checkTarget(client, prefix); err != nil {
+		return misconfigured(err)
 	}
 	r, err := register.Prepare(r)
 	if err != nil {
 		return err
 	}
-	seconds := int64((r.TTL-1)/time.Second) + 1
-	return register.Run(ctx, r, &leasedKey{client: client, key: directory(prefix) + r.ID, seconds: seconds})
+	st := &store{
+		client:     client,
+		key:        directory(prefix) + r.ID,
+		ttlSeconds: int64((r.TTL-1)/time.Second) + 1, // rounded up
+		renewer:    leaseRenewer{client: client},
+	}
+	defer st.renewer.close()
+	return register.Run(ctx, r, st)
 }
 
 var errTakenOver = errors.New("another registration has taken the key over")
 
-// leasedKey is the [register.Store] for etcd.
-type leasedKey struct {
-	client  *clientv3.Client
-	key     string
-	seconds int64
+// store is the [register.Store] for etcd. It holds one key under one lease.
+type store struct {
+	client     *clientv3.Client
+	key        string
+	ttlSeconds int64
+	renewer    leaseRenewer
 
 	lease   clientv3.LeaseID
-	claimed bool // the key has been ours, so any other lease on it is a successor's
+	written bool // the key has been ours, so another lease on it belongs to a later registration
 }
 
-func (k *leasedKey) Keep(ctx context.Context, s discovery.Server) error {
+// Keep renews the lease, and writes the record if need be.
+func (st *store) Keep(ctx context.Context, s discovery.Server) error {
 	record, err := discovery.MarshalRecord(s)
 	if err != nil {
 		return err
 	}
-	if err := k.renew(ctx); err != nil {
-		return k.failed("renew the lease of", err)
+	if err := st.renew(ctx); err != nil {
+		return st.wrapError("renew the lease of", err)
 	}
-	if err := k.write(ctx, string(record)); err != nil {
-		return k.failed("write", err)
+	if err := st.write(ctx, string(record)); err != nil {
+		return st.wrapError("write", err)
 	}
 	return nil
 }
 
 // renew extends the lease, or gets a new one if etcd no longer knows it.
-func (k *leasedKey) renew(ctx context.Context) error {
-	if k.lease != clientv3.NoLease {
-		if _, err := k.client.KeepAliveOnce(ctx, k.lease); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+func (st *store) renew(ctx context.Context) error {
+	if st.lease != clientv3.NoLease {
+		err := st.renewer.renew(ctx, st.lease)
+		if !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			return err
 		}
 	}
-	granted, err := k.client.Grant(ctx, k.seconds)
+	granted, err := st.client.Grant(ctx, st.ttlSeconds)
 	if err == nil {
-		k.lease = granted.ID
+		st.lease = granted.ID
 	}
 	return err
 }
 
 // write stores record unless it is there already: every write wakes every
 // client that watches the prefix.
-func (k *leasedKey) write(ctx context.Context, record string) error {
+func (st *store) write(ctx context.Context, record string) error {
 	for {
-		got, err := k.client.Get(ctx, k.key)
+		got, err := st.client.Get(ctx, st.key)
 		if err != nil {
 			return err
 		}
@@ -90,44 +99,46 @@ func (k *leasedKey) write(ctx context.Context, record string) error {
 		if len(got.Kvs) > 0 {
 			kv := got.Kvs[0]
 			switch holder := clientv3.LeaseID(kv.Lease); {
-			case holder == k.lease && string(kv.Value) == record:
-				k.claimed = true
+			case holder == st.lease && string(kv.Value) == record:
+				st.written = true
 				return nil
-			case holder != k.lease && holder != clientv3.NoLease && k.claimed:
+			case holder != st.lease && holder != clientv3.NoLease && st.written:
 				return errTakenOver
 			}
 			revision = kv.ModRevision
 		}
-		put, err := k.client.Txn(ctx).
-			If(clientv3.Compare(clientv3.ModRevision(k.key), "=", revision)).
-			Then(clientv3.OpPut(k.key, record, clientv3.WithLease(k.lease))).
+		put, err := st.client.Txn(ctx).
+			If(clientv3.Compare(clientv3.ModRevision(st.key), "=", revision)).
+			Then(clientv3.OpPut(st.key, record, clientv3.WithLease(st.lease))).
 			Commit()
 		if err != nil {
 			return err
 		}
 		if put.Succeeded {
-			k.claimed = true
+			st.written = true
 			return nil
 		}
 	}
 }
 
-func (k *leasedKey) Withdraw(ctx context.Context, _ discovery.Server, _ error) error {
-	return k.Remove(ctx)
+// Withdraw removes the record, since a key has no health status.
+func (st *store) Withdraw(ctx context.Context, _ discovery.Server, _ error) error {
+	return st.Remove(ctx)
 }
 
 // Remove revokes the lease, which deletes the key only if it is still ours.
-func (k *leasedKey) Remove(ctx context.Context) error {
-	if k.lease == clientv3.NoLease {
+func (st *store) Remove(ctx context.Context) error {
+	if st.lease == clientv3.NoLease {
 		return nil
 	}
-	if _, err := k.client.Revoke(ctx, k.lease); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return k.failed("revoke the lease of", err)
+	_, err := st.client.Revoke(ctx, st.lease)
+	if err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return st.wrapError("revoke the lease of", err)
 	}
-	k.lease = clientv3.NoLease
+	st.lease = clientv3.NoLease
 	return nil
 }
 
-func (k *leasedKey) failed(action string, err error) error {
-	return fmt.Errorf("etcd at %s: %s %s: %w", endpoints(k.client), action, text.Excerpt(k.key), err)
+func (st *store) wrapError(action string, err error) error {
+	return withEndpoints(st.client, fmt.Errorf("%s %s: %w", action, text.Excerpt(st.key), err))
 }

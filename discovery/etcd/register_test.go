@@ -185,6 +185,73 @@ func TestRegisterOutlivesItsToken(t *testing.T) {
 	assert.Zero(t, stored(t, root))
 }
 
+// countedLogins counts the logins of a client.
+type countedLogins struct {
+	clientv3.Auth
+	count atomic.Int32
+}
+
+func (c *countedLogins) Authenticate(ctx context.Context, name, password string) (*clientv3.AuthenticateResponse, error) {
+	c.count.Add(1)
+	return c.Auth.Authenticate(ctx, name, password)
+}
+
+func TestRenewalsShareOneLogin(t *testing.T) {
+	onEachEtcd(t, func(t *testing.T, kind etcdbed.Option) {
+		root, user := enableAuth(t, etcdbed.Start(t, kind), clientv3.PermissionType(clientv3.PermReadWrite))
+		logins, reads := &countedLogins{Auth: user.Auth}, make(chan struct{}, 1024)
+		user.Auth = logins
+		user.KV = spyKV{user.KV, func(*clientv3.GetResponse) { reads <- struct{}{} }}
+
+		register(t, user, discovery.Registration{})
+		first := awaitRecord(t, root)
+		for range 6 { // Each renewal reads the key, and these take longer than the TTL.
+			testbed.Receive(t, reads)
+		}
+		assert.Equal(t, first, stored(t, root))
+
+		_, err := root.Revoke(t.Context(), first.lease)
+		require.NoError(t, err)
+		awaitRecord(t, root)
+		assert.EqualValues(t, 1, logins.count.Load())
+	})
+}
+
+// The in-process client of an embedded etcd is built like this one.
+func TestRegisterWithAClientThatHasNoConnection(t *testing.T) {
+	t.Parallel()
+	e := etcdbed.Start(t)
+	reads := make(chan struct{}, 1024)
+	client := clientv3.NewCtxClient(t.Context())
+	client.KV = spyKV{e.Client().KV, func(*clientv3.GetResponse) { reads <- struct{}{} }}
+	client.Lease = e.Client().Lease
+	register(t, client, discovery.Registration{})
+	first := awaitRecord(t, e.Client())
+	for range 5 { // longer than the TTL
+		testbed.Receive(t, reads)
+	}
+	assert.Equal(t, first, stored(t, e.Client()))
+}
+
+func TestRegisterThroughABlackHole(t *testing.T) {
+	t.Parallel()
+	e := etcdbed.Start(t)
+	proxy := testbed.StartProxy(t, e.Endpoint())
+	reads := make(chan struct{}, 1024)
+	client := newClient(t, proxy.HostPort())
+	client.KV = spyKV{client.KV, func(*clientv3.GetResponse) { reads <- struct{}{} }}
+	r := register(t, client, discovery.Registration{})
+	for range 2 { // The second read follows the renewal that opens the stream.
+		testbed.Receive(t, reads)
+	}
+
+	proxy.Freeze()
+	require.ErrorIs(t, r.until(discovery.StateUnknown), context.DeadlineExceeded)
+	proxy.Thaw()
+	require.NoError(t, r.until(discovery.StateListed))
+	awaitRecord(t, e.Client())
+}
+
 func TestRegisterRefuses(t *testing.T) {
 	t.Parallel()
 	c := etcdbed.Start(t).Client()

@@ -17,21 +17,22 @@ type snapshot struct {
 	records  []*record // in the order of their keys
 }
 
+// record is one key, with its server or with the reason why its value is not one.
 type record struct {
 	key    string
 	server discovery.Server
 	err    error
 }
 
-func parse(kv *mvccpb.KeyValue) *record {
+func parseRecord(kv *mvccpb.KeyValue) *record {
 	r := &record{key: string(kv.Key)}
 	r.server, r.err = discovery.ParseRecord(kv.Value)
 	return r
 }
 
-// apply brings the snapshot up to date with a watch's events, and reports
-// whether any of them was news to it.
-func (s *snapshot) apply(events []*clientv3.Event) bool {
+// apply brings the snapshot up to date with a watch's events. It skips those
+// that a read has covered already.
+func (s *snapshot) apply(events []*clientv3.Event) {
 	before := s.revision
 	for _, e := range events {
 		if e.Kv.ModRevision <= before {
@@ -41,16 +42,16 @@ func (s *snapshot) apply(events []*clientv3.Event) bool {
 		i, found := slices.BinarySearchFunc(s.records, string(e.Kv.Key), func(r *record, key string) int { return strings.Compare(r.key, key) })
 		switch put := e.Type == clientv3.EventTypePut; {
 		case put && found:
-			s.records[i] = parse(e.Kv)
+			s.records[i] = parseRecord(e.Kv)
 		case put:
-			s.records = slices.Insert(s.records, i, parse(e.Kv))
+			s.records = slices.Insert(s.records, i, parseRecord(e.Kv))
 		case found:
 			s.records = slices.Delete(s.records, i, i+1)
 		}
 	}
-	return s.revision > before
 }
 
+// report gives the servers to update, and warns of each bad record.
 func (s *snapshot) report(ctx context.Context, update func([]discovery.Server)) {
 	servers := make([]discovery.Server, 0, len(s.records))
 	for _, r := range s.records {

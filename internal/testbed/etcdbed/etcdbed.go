@@ -178,7 +178,8 @@ func Leader(tb testing.TB, members ...*Etcd) *Etcd {
 			if err != nil {
 				return false
 			}
-			if votes[status.Leader] = true; status.Leader == status.Header.MemberId {
+			votes[status.Leader] = true
+			if status.Leader == status.Header.MemberId {
 				leader = e
 			}
 		}
