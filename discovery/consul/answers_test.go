@@ -41,7 +41,7 @@ func TestNewerFields(t *testing.T) {
 		{URL: "nats://127.0.0.3:4222", Zone: "meta"},
 	}, l.servers)
 	assert.Len(t, l.warnings, 3)
-	assert.Equal(t, url.Values{"ns": {"n"}, "partition": {"p"}, "stale": {""}}, testbed.Receive(t, queries))
+	assert.Equal(t, url.Values{"ns": {"n"}, "partition": {"p"}, "stale": {""}, "wait": {"10000ms"}}, testbed.Receive(t, queries))
 }
 
 func TestDoubtfulAnswers(t *testing.T) {

@@ -81,6 +81,7 @@ func New(client *api.Client, service string, opts ...Option) discovery.Backend {
 	b.timeout = cmp.Or(b.timeout, 5*time.Second)
 	b.rereadEvery = cmp.Or(b.rereadEvery, 10*time.Second)
 	b.query.AllowStale = b.maxAge > 0
+	b.query.WaitTime = b.rereadEvery // Consul ignores it in a query without an index.
 	return b
 }
 

@@ -77,7 +77,7 @@ func (b *backend) waitForChange(ctx context.Context, index uint64) (meta *api.Qu
 	defer cancel()
 	err = withSafeErrors(ctx, func(ctx context.Context) error {
 		query := b.query.WithContext(ctx)
-		query.WaitIndex, query.WaitTime = index, b.rereadEvery
+		query.WaitIndex = index
 		_, meta, err = b.client.Health().ServiceMultipleTags(b.service, b.tags, false, query)
 		return err
 	})
