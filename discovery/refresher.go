@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-
-	"github.com/natscout/natscout/internal/reask"
 )
 
 // Refresher is the layer above the backends: it is asked when every candidate
@@ -51,7 +49,7 @@ func RefreshFrom(b Backend) Refresher {
 			return nil, fmt.Errorf("%w: RefreshFrom needs a backend", ErrMisconfigured)
 		}
 		// The list that a shared backend has at hand may be the one that failed.
-		ctx, cancel := context.WithCancel(reask.Mark(ctx, true))
+		ctx, cancel := context.WithCancel(WithFresh(ctx, true))
 		defer cancel()
 
 		var (

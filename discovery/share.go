@@ -5,17 +5,34 @@ import (
 	"fmt"
 	"sync"
 	"time"
-
-	"github.com/natscout/natscout/internal/reask"
 )
 
 const (
 	// errorMemory is how long newcomers get an upstream error from memory.
 	errorMemory = 250 * time.Millisecond
+	// restartInterval is the least time between two restarts for a fresh list.
+	restartInterval = time.Second
 	// answerPatience is how long an upstream Watch that has yet to answer is
 	// safe from restarts, which would otherwise starve a slow registry.
-	answerPatience = 10 * reask.Interval
+	answerPatience = 10 * restartInterval
 )
+
+// WantsFresh reports whether the caller of the Watch that was given ctx has run
+// out of servers. A backend that keeps a cache, as [Share] does, should then
+// read its registry again. Other backends have no need to ask.
+func WantsFresh(ctx context.Context) bool {
+	fresh, _ := ctx.Value(freshKey{}).(bool)
+	return fresh
+}
+
+// WithFresh returns a context for which [WantsFresh] reports fresh. It is for
+// code that calls Watch itself; a connection does this for its backends. The
+// context carries the request so that it passes through any wrapper of a backend.
+func WithFresh(ctx context.Context, fresh bool) context.Context {
+	return context.WithValue(ctx, freshKey{}, fresh)
+}
+
+type freshKey struct{}
 
 // Share returns a Backend that serves any number of connections from one Watch
 // of b, and goes by b's name. That Watch starts with the first connection and
@@ -73,7 +90,7 @@ func (s *shared) Watch(ctx context.Context, update func([]Server)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	f, seen := s.join(reask.Marked(ctx))
+	f, seen := s.join(WantsFresh(ctx))
 	defer s.leave(f)
 
 	for {
@@ -105,7 +122,7 @@ func (s *shared) join(wantFresh bool) (f *feed, outdated *listing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
-	again := wantFresh && time.Since(s.reasked) >= reask.Interval
+	again := wantFresh && time.Since(s.reasked) >= restartInterval
 	switch f = s.feed; {
 	case f == nil:
 		f = s.start(wantFresh)
@@ -157,7 +174,7 @@ func (s *shared) start(again bool) *feed {
 		case <-ctx.Done():
 			return
 		}
-		for ctx.Err() == nil && !s.watchUpstream(reask.Mark(ctx, again), f) {
+		for ctx.Err() == nil && !s.watchUpstream(WithFresh(ctx, again), f) {
 			again = true
 		}
 	}()

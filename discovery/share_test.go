@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/reask"
 )
 
 // upstream is a backend that a test in a synctest bubble drives by hand.
@@ -101,7 +100,7 @@ func withShare(t *testing.T, test func(t *testing.T, u *upstream, shared discove
 	})
 }
 
-func fresh(t *testing.T) context.Context { return reask.Mark(t.Context(), true) }
+func fresh(t *testing.T) context.Context { return discovery.WithFresh(t.Context(), true) }
 
 func TestShareServesAllFromOneWatch(t *testing.T) {
 	withShare(t, func(t *testing.T, u *upstream, shared discovery.Backend) {
@@ -191,7 +190,7 @@ func TestShareIsolatesSubscribers(t *testing.T) {
 		}()
 		u.list("a")
 		got, err := discovery.RefreshFrom(discovery.BackendFunc(func(ctx context.Context, update func([]discovery.Server)) error {
-			return shared.Watch(reask.Mark(ctx, false), update)
+			return shared.Watch(discovery.WithFresh(ctx, false), update)
 		})).Refresh(t.Context(), discovery.RefreshRequest{})
 		require.NoError(t, err)
 		assert.Equal(t, []discovery.Server{{URL: "a", Labels: map[string]string{"k": "v"}}}, got)
@@ -218,7 +217,7 @@ func TestShareAsksAgainOncePerInterval(t *testing.T) {
 		u.list("b")
 		asker.saw(t, "b")
 
-		time.Sleep(reask.Interval - time.Nanosecond)
+		time.Sleep(time.Second - time.Nanosecond)
 		subscribe(fresh(t), shared).saw(t, "b")
 		assert.EqualValues(t, 2, u.calls.Load())
 
@@ -230,11 +229,32 @@ func TestShareAsksAgainOncePerInterval(t *testing.T) {
 	})
 }
 
+func TestShareIsAskedAgainThroughWrappers(t *testing.T) {
+	withShare(t, func(t *testing.T, u *upstream, shared discovery.Backend) {
+		var asked []bool
+		cache := discovery.BackendFunc(func(ctx context.Context, update func([]discovery.Server)) error {
+			asked = append(asked, discovery.WantsFresh(ctx))
+			return shared.Watch(ctx, update)
+		})
+		wrapped := discovery.Share(discovery.Named("outer", cache))
+		subscribe(t.Context(), shared)
+		subscribe(t.Context(), wrapped)
+		u.list("a")
+
+		asker := subscribe(fresh(t), wrapped)
+		asker.saw(t)
+		u.list("b")
+		asker.saw(t, "b")
+		assert.EqualValues(t, 2, u.calls.Load())
+		assert.Equal(t, []bool{false, true}, asked)
+	})
+}
+
 func TestShareLetsASlowRegistryAnswer(t *testing.T) {
 	withShare(t, func(t *testing.T, u *upstream, shared discovery.Backend) {
 		for range 10 {
 			subscribe(fresh(t), shared)
-			time.Sleep(reask.Interval)
+			time.Sleep(time.Second)
 		}
 		assert.EqualValues(t, 1, u.calls.Load())
 		subscribe(fresh(t), shared)

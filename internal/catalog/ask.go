@@ -9,7 +9,6 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/reask"
 )
 
 const (
@@ -19,6 +18,8 @@ const (
 	// reaskWait is how long a round waits for backends that it has asked again.
 	// Later answers are not lost: they join the round, or end its backoff.
 	reaskWait = time.Second
+	// reaskInterval is the least time between two restarts of one backend.
+	reaskInterval = time.Second
 )
 
 // AwaitFirst returns when the first connect should start, or ctx has ended:
@@ -59,7 +60,7 @@ func (c *Catalog) AskAgain(ctx context.Context) {
 	var asked []*backend
 	c.mu.Lock()
 	for _, b := range c.backends {
-		if b.final || b.restart == nil || time.Since(b.restarted) < reask.Interval ||
+		if b.final || b.restart == nil || time.Since(b.restarted) < reaskInterval ||
 			b.waiting && time.Since(b.started) < c.opts.Patience {
 			continue
 		}

@@ -8,7 +8,6 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/backoff"
-	"github.com/natscout/natscout/internal/reask"
 )
 
 const (
@@ -40,7 +39,7 @@ type backend struct {
 // supervise keeps one Watch of b running until ctx ends or the list is final.
 func (c *Catalog) supervise(ctx context.Context, b *backend) {
 	for failures, again := 0, false; ctx.Err() == nil; {
-		turn, restart := context.WithCancel(reask.Mark(ctx, again))
+		turn, restart := context.WithCancel(discovery.WithFresh(ctx, again))
 		started := time.Now()
 		c.mu.Lock()
 		b.waiting, b.started, b.restart = true, started, restart

@@ -17,7 +17,6 @@ import (
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/catalog"
-	"github.com/natscout/natscout/internal/reask"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -206,7 +205,7 @@ func TestAskAgainIsRateLimited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reasked atomic.Int32
 		w := watch(t, discovery.Poll(time.Hour, func(ctx context.Context) ([]discovery.Server, error) {
-			if reask.Marked(ctx) {
+			if discovery.WantsFresh(ctx) {
 				reasked.Add(1)
 			}
 			return servers("a:1"), nil
@@ -214,7 +213,7 @@ func TestAskAgainIsRateLimited(t *testing.T) {
 		version := w.View().Version
 		for range 30 {
 			w.AskAgain(t.Context())
-			time.Sleep(reask.Interval / 10)
+			time.Sleep(time.Second / 10)
 		}
 		require.EqualValues(t, 3, reasked.Load())
 		require.Equal(t, version, w.View().Version, "the same list is no change")
