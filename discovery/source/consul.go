@@ -19,8 +19,8 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-func (env environment) openConsul(u *url.URL) (Source, error) {
-	p := paramsOf(u)
+func openConsul(env *environment, u *url.URL) (Source, error) {
+	p := newParams(u)
 	tags, datacenter := p.list("tag"), p.text("dc")
 	opts := []consul.Option{
 		consul.Tags(tags...),
@@ -31,14 +31,14 @@ func (env environment) openConsul(u *url.URL) (Source, error) {
 		consul.RereadEvery(p.duration("reread_every")),
 		consul.RequestTimeout(p.duration("request_timeout")),
 	}
-	agent := &consulAgent{
-		namespace: cmp.Or(p.text("namespace"), env(api.HTTPNamespaceEnvName)),
-		partition: cmp.Or(p.text("partition"), env(api.HTTPPartitionEnvName)),
+	agent := &consulTransport{
+		namespace: cmp.Or(p.text("namespace"), env.text(api.HTTPNamespaceEnvName)),
+		partition: cmp.Or(p.text("partition"), env.text(api.HTTPPartitionEnvName)),
 		token:     p.text("token"),
 		tokenFile: p.text("token_file"),
 	}
 	files := tlsParams(p)
-	if err := p.done(); err != nil {
+	if err := p.check(); err != nil {
 		return Source{}, err
 	}
 	service := strings.Trim(u.Path, "/")
@@ -46,13 +46,13 @@ func (env environment) openConsul(u *url.URL) (Source, error) {
 		return Source{}, errors.New("must name one service: write consul://host:8500/service")
 	}
 	if agent.token == "" && agent.tokenFile == "" {
-		agent.token, agent.tokenFile = env(api.HTTPTokenEnvName), env(api.HTTPTokenFileEnvName)
+		agent.token, agent.tokenFile = env.text(api.HTTPTokenEnvName), env.text(api.HTTPTokenFileEnvName)
 	}
 	if _, err := agent.currentToken(); err != nil {
 		return Source{}, err
 	}
 
-	client, err := env.consulClient(u, agent, files)
+	client, err := newConsulClient(env, u, agent, files)
 	if err != nil {
 		return Source{}, err
 	}
@@ -61,7 +61,7 @@ func (env environment) openConsul(u *url.URL) (Source, error) {
 		place = "tagged " + strings.Join(tags, ",") + " " + place
 	}
 	return Source{
-		Backend: qualified(consul.New(client, service, opts...), place),
+		Backend: withPlace(consul.New(client, service, opts...), place),
 		Register: func(ctx context.Context, r discovery.Registration) error {
 			if datacenter != "" {
 				return fmt.Errorf("%w: a Consul agent registers in its own datacenter: leave out the parameter dc", discovery.ErrMisconfigured)
@@ -69,44 +69,38 @@ func (env environment) openConsul(u *url.URL) (Source, error) {
 			return consul.Register(ctx, client, service, r, consul.RegisterTags(tags...))
 		},
 		Close: func() error {
-			agent.transport.CloseIdleConnections()
+			agent.CloseIdleConnections()
 			return nil
 		},
 	}, nil
 }
 
-func (env environment) consulClient(u *url.URL, agent *consulAgent, files registryTLS) (*api.Client, error) {
-	secure, err := env.flag(api.HTTPSSLEnvName, false)
-	if err != nil {
-		return nil, err
-	}
-	verify, err := env.flag(api.HTTPSSLVerifyEnvName, true)
-	if err != nil {
-		return nil, err
-	}
-	secure = secure || strings.HasSuffix(u.Scheme, "+tls") || files != registryTLS{}
+func newConsulClient(env *environment, u *url.URL, agent *consulTransport, files registryTLS) (*api.Client, error) {
+	skipVerify := !env.flag(api.HTTPSSLVerifyEnvName, true)
+	secure := env.flag(api.HTTPSSLEnvName, false) || strings.HasSuffix(u.Scheme, "+tls") || files != registryTLS{}
 
 	dialer := &net.Dialer{KeepAlive: 10 * time.Second}
-	agent.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext, IdleConnTimeout: time.Minute}
+	agent.Transport = &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext, IdleConnTimeout: time.Minute}
 	cfg := &api.Config{
 		Scheme: "http",
 		// A redirect would take the token to another host.
 		HttpClient: &http.Client{Transport: agent, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
 		Token:      "none", // keeps the client from reading the process's token file; agent replaces it
-		HttpAuth:   env.consulBasicAuth(u),
+		HttpAuth:   consulBasicAuth(env, u),
 		Namespace:  agent.namespace,
 		Partition:  agent.partition,
 	}
 
 	addr, place := u.Host, "the agent's address"
 	if addr == "" {
-		addr, place = cmp.Or(strings.TrimSpace(env(api.HTTPAddrEnvName)), "127.0.0.1"), api.HTTPAddrEnvName
+		addr, place = cmp.Or(strings.TrimSpace(env.text(api.HTTPAddrEnvName)), "127.0.0.1"), api.HTTPAddrEnvName
 	}
+	var err error
 	switch scheme, rest, bare := cutScheme(addr); {
 	case scheme == "unix":
-		cfg.Address, agent.transport.Proxy = "localhost", nil
+		cfg.Address, agent.Proxy = "localhost", nil
 		agent.address = rest
-		agent.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		agent.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dialer.DialContext(ctx, "unix", rest)
 		}
 	case bare || scheme == "http" || scheme == "https":
@@ -123,11 +117,11 @@ func (env environment) consulClient(u *url.URL, agent *consulAgent, files regist
 
 	if secure {
 		cfg.Scheme = "https"
-		agent.transport.TLSClientConfig, err = files.or(registryTLS{
-			caFile: env(api.HTTPCAFile), caDir: env(api.HTTPCAPath),
-			certFile: env(api.HTTPClientCert), keyFile: env(api.HTTPClientKey),
-			serverName: env(api.HTTPTLSServerName), skipVerify: !verify,
-		}).config()
+		agent.TLSClientConfig, err = files.withDefaults(registryTLS{
+			caFile: env.text(api.HTTPCAFile), caDir: env.text(api.HTTPCAPath),
+			certFile: env.text(api.HTTPClientCert), keyFile: env.text(api.HTTPClientKey),
+			serverName: env.text(api.HTTPTLSServerName), skipVerify: skipVerify,
+		}).load(env)
 		if err != nil {
 			return nil, err
 		}
@@ -149,28 +143,29 @@ func consulPort(scheme string, secure bool) string {
 	return "8500"
 }
 
-func (env environment) consulBasicAuth(u *url.URL) *api.HttpBasicAuth {
+func consulBasicAuth(env *environment, u *url.URL) *api.HttpBasicAuth {
 	if u.User != nil {
 		password, _ := u.User.Password()
 		return &api.HttpBasicAuth{Username: u.User.Username(), Password: password}
 	}
-	if user, password, _ := strings.Cut(env(api.HTTPAuthEnvName), ":"); user != "" {
+	if user, password, _ := strings.Cut(env.text(api.HTTPAuthEnvName), ":"); user != "" || password != "" {
 		return &api.HttpBasicAuth{Username: user, Password: password}
 	}
 	return nil
 }
 
-// consulAgent carries requests to an agent. It reads the token file for each,
+// consulTransport carries requests to an agent. It reads the token file for each,
 // so that the token can rotate, and takes out what Consul's client has put in
 // from the process's environment, which need not be the table's.
-type consulAgent struct {
-	transport            *http.Transport
+type consulTransport struct {
+	*http.Transport
+
 	address              string // host:port, or a socket's path
 	token, tokenFile     string
 	namespace, partition string
 }
 
-func (a *consulAgent) RoundTrip(r *http.Request) (*http.Response, error) {
+func (a *consulTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	token, err := a.currentToken()
 	if err != nil {
 		if r.Body != nil {
@@ -191,10 +186,10 @@ func (a *consulAgent) RoundTrip(r *http.Request) (*http.Response, error) {
 		query.Del("partition")
 	}
 	r.URL.RawQuery = query.Encode()
-	return a.transport.RoundTrip(r)
+	return a.Transport.RoundTrip(r)
 }
 
-func (a *consulAgent) currentToken() (string, error) {
+func (a *consulTransport) currentToken() (string, error) {
 	var stored []byte
 	if a.tokenFile != "" {
 		var err error

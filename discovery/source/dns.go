@@ -12,7 +12,7 @@ import (
 	"github.com/natscout/natscout/internal/address"
 )
 
-func openHost(u *url.URL) (Source, error) {
+func openHost(_ *environment, u *url.URL) (Source, error) {
 	opts, err := dnsOptions(u)
 	if err != nil {
 		return Source{}, err
@@ -20,7 +20,7 @@ func openHost(u *url.URL) (Source, error) {
 	return Source{Backend: dns.Host(u.Host, opts...)}, nil
 }
 
-func openSRV(u *url.URL) (Source, error) {
+func openSRV(_ *environment, u *url.URL) (Source, error) {
 	opts, err := dnsOptions(u)
 	if err != nil {
 		return Source{}, err
@@ -32,7 +32,7 @@ func openSRV(u *url.URL) (Source, error) {
 }
 
 func dnsOptions(u *url.URL) ([]dns.Option, error) {
-	p := paramsOf(u)
+	p := newParams(u)
 	server, scheme, path := p.text("server"), p.serverScheme(), p.text("path")
 	opts := []dns.Option{
 		dns.Scheme(scheme),
@@ -42,9 +42,9 @@ func dnsOptions(u *url.URL) ([]dns.Option, error) {
 		dns.RequestTimeout(p.duration("request_timeout")),
 	}
 	if path != "" && scheme != address.WS && scheme != address.WSS {
-		p.refuse("path", "needs scheme=ws or scheme=wss")
+		p.fail("path", "needs scheme=ws or scheme=wss")
 	}
-	if err := p.done(); err != nil {
+	if err := p.check(); err != nil {
 		return nil, err
 	}
 	switch {

@@ -6,29 +6,24 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/status"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/etcd"
-	"github.com/natscout/natscout/internal/text"
 )
 
-func (env environment) openEtcd(u *url.URL) (Source, error) {
-	p := paramsOf(u)
-	opts := []etcd.Option{etcd.RequestTimeout(p.duration("request_timeout")), etcd.RereadEvery(p.duration("reread_every"))}
+func openEtcd(env *environment, u *url.URL) (Source, error) {
+	p := newParams(u)
+	opts := []etcd.Option{
+		etcd.RequestTimeout(cmp.Or(p.duration("request_timeout"), env.duration("ETCDCTL_COMMAND_TIMEOUT"))),
+		etcd.RereadEvery(p.duration("reread_every")),
+	}
 	prefix, files := p.text("prefix"), tlsParams(p)
-	if err := p.done(); err != nil {
+	if err := p.check(); err != nil {
 		return Source{}, err
 	}
 	if prefix != "" && u.Path != "" && u.Path != "/" {
@@ -39,20 +34,22 @@ func (env environment) openEtcd(u *url.URL) (Source, error) {
 	}
 	prefix = cmp.Or(prefix, u.Path)
 
-	cfg, err := env.etcdConfig(u, files)
-	if err != nil {
+	cfg := clientv3.Config{
+		DialTimeout:          cmp.Or(env.duration("ETCDCTL_DIAL_TIMEOUT"), 5*time.Second),
+		DialKeepAliveTime:    cmp.Or(env.duration("ETCDCTL_KEEPALIVE_TIME"), 10*time.Second),
+		DialKeepAliveTimeout: cmp.Or(env.duration("ETCDCTL_KEEPALIVE_TIMEOUT"), 5*time.Second),
+		MaxCallSendMsgSize:   env.size("ETCDCTL_MAX_REQUEST_BYTES"),
+		MaxCallRecvMsgSize:   env.size("ETCDCTL_MAX_RECV_BYTES"),
+	}
+	if err := cmp.Or(setEtcdTransport(&cfg, env, u, files), setEtcdLogin(&cfg, env, u)); err != nil {
 		return Source{}, err
 	}
-	user, password, err := env.etcdLogin(u)
-	if err != nil {
-		return Source{}, err
-	}
-	client, closeClient, err := newEtcdClient(cfg, user, password)
+	client, closeClient, err := newEtcdClient(cfg)
 	if err != nil {
 		return Source{}, err
 	}
 	return Source{
-		Backend: qualified(etcd.New(client, prefix, opts...), "at "+strings.Join(cfg.Endpoints, ",")),
+		Backend: withPlace(etcd.New(client, prefix, opts...), "at "+strings.Join(cfg.Endpoints, ",")),
 		Register: func(ctx context.Context, r discovery.Registration) error {
 			return etcd.Register(ctx, client, prefix, r)
 		},
@@ -60,116 +57,84 @@ func (env environment) openEtcd(u *url.URL) (Source, error) {
 	}, nil
 }
 
-func (env environment) etcdConfig(u *url.URL, files registryTLS) (clientv3.Config, error) {
-	redial := backoff.DefaultConfig
-	redial.BaseDelay, redial.MaxDelay = 100*time.Millisecond, 3*time.Second // gRPC's own grows to two minutes
-	cfg := clientv3.Config{
-		DialKeepAliveTime:    10 * time.Second,
-		DialKeepAliveTimeout: 5 * time.Second,
-		DialOptions: []grpc.DialOption{
-			grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 5 * time.Second}),
-			grpc.WithChainUnaryInterceptor(explainTimeout, failReadsFast),
-		},
-		Logger: zap.NewNop(),
-	}
-
+// setEtcdTransport sets the endpoints and their TLS.
+func setEtcdTransport(cfg *clientv3.Config, env *environment, u *url.URL, files registryTLS) (err error) {
 	list, place := u.Host, "endpoint"
 	if list == "" {
-		list, place = cmp.Or(env("ETCDCTL_ENDPOINTS"), "127.0.0.1"), "ETCDCTL_ENDPOINTS: endpoint"
+		env.refuse("ETCDCTL_DISCOVERY_SRV", "name the endpoints in the URL, or in ETCDCTL_ENDPOINTS alone")
+		list, place = env.text("ETCDCTL_ENDPOINTS"), "ETCDCTL_ENDPOINTS: endpoint"
+	}
+	if list == "" {
+		env.refuse("ETCDCTL_ENDPOINT", "set ETCDCTL_ENDPOINTS")
+		env.refuse("ETCDCTL_PEERS", "set ETCDCTL_ENDPOINTS")
+		list = "127.0.0.1"
 	}
 	secure, plain := strings.HasSuffix(u.Scheme, "+tls") || files != registryTLS{}, false
 	for i, entry := range strings.Split(list, ",") {
-		scheme, host, bare := cutScheme(strings.TrimSpace(entry))
-		if !bare && scheme != "http" && scheme != "https" {
-			return cfg, fmt.Errorf("%s %d: the scheme must be http or https", place, i+1)
-		}
-		endpoint, err := hostPort(strings.TrimSuffix(host, "/"), "2379")
-		if err != nil {
-			return cfg, fmt.Errorf("%s %d: %w", place, i+1, err)
+		scheme, endpoint, bare := cutScheme(strings.TrimSpace(entry))
+		switch {
+		case bare || scheme == "http" || scheme == "https":
+			if endpoint, err = hostPort(strings.TrimSuffix(endpoint, "/"), "2379"); err != nil {
+				return fmt.Errorf("%s %d: %w", place, i+1, err)
+			}
+		case (scheme == "unix" || scheme == "unixs") && endpoint != "":
+			endpoint = scheme + "://" + endpoint
+		default:
+			return fmt.Errorf("%s %d: the scheme must be http or https, or unix or unixs with a path", place, i+1)
 		}
 		cfg.Endpoints = append(cfg.Endpoints, endpoint)
-		secure, plain = secure || scheme == "https", plain || scheme == "http"
-	}
-	if secure && plain {
-		return cfg, errors.New("TLS is asked for, but ETCDCTL_ENDPOINTS has an http:// endpoint")
+		secure, plain = secure || scheme == "https" || scheme == "unixs", plain || scheme == "http"
 	}
 
-	skipVerify, err := env.flag("ETCDCTL_INSECURE_SKIP_TLS_VERIFY", false)
-	if err != nil {
-		return cfg, err
+	tlsOnly := !env.flag("ETCDCTL_INSECURE_TRANSPORT", true)
+	files = files.withDefaults(registryTLS{
+		caFile: env.text("ETCDCTL_CACERT"), certFile: env.text("ETCDCTL_CERT"), keyFile: env.text("ETCDCTL_KEY"),
+		skipVerify: env.flag("ETCDCTL_INSECURE_SKIP_TLS_VERIFY", false),
+	})
+	switch {
+	case plain && secure:
+		return errors.New("TLS is asked for, but ETCDCTL_ENDPOINTS has an http:// endpoint")
+	case plain && tlsOnly:
+		return errors.New("ETCDCTL_INSECURE_TRANSPORT asks for TLS, but ETCDCTL_ENDPOINTS has an http:// endpoint")
+	case plain:
+		return nil
 	}
-	files = files.or(registryTLS{caFile: env("ETCDCTL_CACERT"), certFile: env("ETCDCTL_CERT"), keyFile: env("ETCDCTL_KEY"), skipVerify: skipVerify})
+	if files.caFile == "" {
+		env.refuse("ETCDCTL_CA_FILE", "set ETCDCTL_CACERT")
+	}
+	if files.certFile == "" {
+		env.refuse("ETCDCTL_CERT_FILE", "set ETCDCTL_CERT")
+		env.refuse("ETCDCTL_KEY_FILE", "set ETCDCTL_KEY")
+	}
 	// As with etcdctl, certificates turn TLS on for endpoints without a scheme.
-	if secure || !plain && files != (registryTLS{}) {
-		cfg.TLS, err = files.config()
-	}
-	return cfg, err
-}
-
-// explainTimeout keeps gRPC's reason for having no connection, such as a bad
-// certificate, which etcd's client would reduce to "context deadline exceeded".
-func explainTimeout(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	err := invoke(ctx, method, request, reply, conn, opts...)
-	if s := status.Convert(err); s.Code() == codes.DeadlineExceeded {
-		if _, cause, ok := strings.Cut(s.Message(), "latest balancer error: "); ok {
-			return fmt.Errorf("%w: %s", context.DeadlineExceeded, text.Excerpt(cause))
-		}
+	if secure || tlsOnly || files != (registryTLS{}) {
+		cfg.TLS, err = files.load(env)
 	}
 	return err
 }
 
-// failReadsFast ends a read as soon as every endpoint has failed to connect.
-// etcd's client would wait out the request's timeout, by which time whoever
-// asked has often given up without learning the cause.
-func failReadsFast(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	if method != "/etcdserverpb.KV/Range" {
-		return invoke(ctx, method, request, reply, conn, opts...)
-	}
-	err := invoke(ctx, method, request, reply, conn, append(slices.Clip(opts), grpc.WaitForReady(false))...)
-	if s := status.Convert(err); s.Code() == codes.Unavailable && conn.GetState() == connectivity.TransientFailure {
-		// Without a gRPC status, the client does not retry it.
-		cause := strings.Trim(strings.TrimPrefix(s.Message(), "connection error: desc = "), `"`)
-		return errors.New(text.Excerpt(strings.TrimPrefix(cause, "transport: ")))
-	}
-	return err
-}
-
-func (env environment) etcdLogin(u *url.URL) (user, password string, err error) {
-	user, password = env("ETCDCTL_USER"), env("ETCDCTL_PASSWORD")
+// setEtcdLogin sets the user and the password, or the token.
+func setEtcdLogin(cfg *clientv3.Config, env *environment, u *url.URL) error {
+	user, password := env.text("ETCDCTL_USER"), env.text("ETCDCTL_PASSWORD")
 	if u.User != nil {
 		written, _ := u.User.Password()
 		user, password = u.User.Username(), cmp.Or(written, password)
-	} else if password == "" {
-		user, password, _ = strings.Cut(user, ":")
+	} else {
+		cfg.Token = strings.TrimSpace(env.text("ETCDCTL_AUTH_JWT_TOKEN"))
+		if password == "" {
+			user, password, _ = strings.Cut(user, ":")
+		}
 	}
 	switch {
+	case user != "" && cfg.Token != "":
+		return errors.New("ETCDCTL_AUTH_JWT_TOKEN conflicts with ETCDCTL_USER: set only one")
 	case user != "" && password == "":
-		return "", "", errors.New("the etcd user has no password: set ETCDCTL_PASSWORD")
+		return errors.New("the etcd user has no password: set ETCDCTL_PASSWORD")
 	case user == "" && password != "":
-		return "", "", errors.New("the etcd password has no user: set ETCDCTL_USER")
+		return errors.New("the etcd password has no user: set ETCDCTL_USER")
+	case user == "" && cfg.Token == "":
+		env.refuse("ETCDCTL_USERNAME", "set ETCDCTL_USER")
 	}
-	return user, password, nil
-}
-
-// newEtcdClient returns a client that connects and logs in on its first request.
-func newEtcdClient(cfg clientv3.Config, user, password string) (client *clientv3.Client, closeClient func() error, err error) {
-	anonymous, err := clientv3.New(cfg)
-	if err != nil {
-		return nil, nil, err
-	}
-	if user == "" {
-		return anonymous, anonymous.Close, nil
-	}
-
-	// Given a password, clientv3.New waits until it has logged in. Given a
-	// token it does not, and when etcd refuses that token, the client logs in
-	// under the request's context as it does after any expiry.
-	cfg.Token = "none"
-	client, err = clientv3.New(cfg)
-	if err != nil {
-		return nil, nil, errors.Join(err, anonymous.Close())
-	}
-	client.Token, client.Username, client.Password = "", user, password
-	client.Auth = anonymous.Auth // etcd 3.4 refuses a login that carries an expired token
-	return client, func() error { return errors.Join(client.Close(), anonymous.Close()) }, nil
+	cfg.Username, cfg.Password = user, password
+	return nil
 }

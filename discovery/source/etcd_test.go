@@ -74,6 +74,7 @@ func testEtcdLogin(t *testing.T, path string) {
 	// Once a later token has expired, so have those of the sources.
 	login, err := admin.Authenticate(ctx, "root", "hunter2")
 	require.NoError(t, err)
+	assert.Len(t, urls(t, open(t, env{"ETCDCTL_AUTH_JWT_TOKEN": login.Token}, "etcd://"+e.Endpoint()+"/nats")), 2)
 	later := etcdbed.Connect(t, clientv3.Config{Endpoints: []string{e.Endpoint()}, Token: login.Token})
 	testbed.Eventually(t, func() bool {
 		_, err := later.Get(ctx, "/nats/a")

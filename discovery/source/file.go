@@ -8,10 +8,10 @@ import (
 	"github.com/natscout/natscout/discovery/file"
 )
 
-func openFile(u *url.URL) (Source, error) {
-	p := paramsOf(u)
+func openFile(_ *environment, u *url.URL) (Source, error) {
+	p := newParams(u)
 	opts := []file.Option{file.Settle(p.duration("settle")), file.RereadEvery(p.duration("reread_every"))}
-	if err := p.done(); err != nil {
+	if err := p.check(); err != nil {
 		return Source{}, err
 	}
 	path, relative := u.Path, u.Host == "." || u.Host == ".."

@@ -11,52 +11,49 @@ import (
 	"github.com/natscout/natscout/internal/kubeapi"
 )
 
-// kubernetesOpener returns the Opener for a program that may be running in pod.
-func kubernetesOpener(pod kubeapi.Pod) Opener {
-	return func(u *url.URL) (Source, error) {
-		p := paramsOf(u)
-		port := strings.ToLower(p.text("port"))
-		opts := []kubernetes.Option{
-			kubernetes.Port(port),
-			kubernetes.Scheme(p.serverScheme()),
-			kubernetes.Profile(p.text("profile")),
-			kubernetes.TLSName(p.text("tls_name")),
-			kubernetes.RereadEvery(p.duration("reread_every")),
-			kubernetes.RequestTimeout(p.duration("request_timeout")),
-		}
-		server := apiServer{files: tlsParams(p), tokenFile: p.text("token_file")}
-		if err := p.done(); err != nil {
-			return Source{}, err
-		}
-		names := strings.Split(strings.ToLower(strings.Trim(u.Path, "/")), "/")
-		if len(names) != 2 {
-			return Source{}, errors.New("must name a namespace and a Service: write kubernetes:///namespace/service, with three slashes unless it names an API server")
-		}
-		namespace, service := names[0], names[1]
-		if err := cmp.Or(kubeapi.CheckName("namespace", namespace), kubeapi.CheckName("Service", service), kubeapi.CheckPort(port)); err != nil {
-			return Source{}, err
-		}
-
-		if err := server.locate(u, pod); err != nil {
-			return Source{}, err
-		}
-		cfg, err := server.files.config()
-		if err != nil {
-			return Source{}, err
-		}
-		client, err := kubeapi.NewClient(cfg, server.tokenFile)
-		if err != nil {
-			return Source{}, err
-		}
-		opts = append(opts, kubernetes.APIServer(server.scheme+"://"+server.hostPort, client))
-		return Source{
-			Backend: qualified(kubernetes.New(namespace, service, opts...), "at "+server.hostPort),
-			Close: func() error {
-				client.CloseIdleConnections()
-				return nil
-			},
-		}, nil
+func openKubernetes(env *environment, u *url.URL) (Source, error) {
+	p := newParams(u)
+	port := strings.ToLower(p.text("port"))
+	opts := []kubernetes.Option{
+		kubernetes.Port(port),
+		kubernetes.Scheme(p.serverScheme()),
+		kubernetes.Profile(p.text("profile")),
+		kubernetes.TLSName(p.text("tls_name")),
+		kubernetes.RereadEvery(p.duration("reread_every")),
+		kubernetes.RequestTimeout(p.duration("request_timeout")),
 	}
+	server := apiServer{files: tlsParams(p), tokenFile: p.text("token_file")}
+	if err := p.check(); err != nil {
+		return Source{}, err
+	}
+	names := strings.Split(strings.ToLower(strings.Trim(u.Path, "/")), "/")
+	if len(names) != 2 {
+		return Source{}, errors.New("must name a namespace and a Service: write kubernetes:///namespace/service, with three slashes unless it names an API server")
+	}
+	namespace, service := names[0], names[1]
+	if err := cmp.Or(kubeapi.CheckName("namespace", namespace), kubeapi.CheckName("Service", service), kubeapi.CheckPort(port)); err != nil {
+		return Source{}, err
+	}
+
+	if err := server.locate(u, kubeapi.Pod{Getenv: env.text, Dir: env.accountDir}); err != nil {
+		return Source{}, err
+	}
+	cfg, err := server.files.load(env)
+	if err != nil {
+		return Source{}, err
+	}
+	client, err := kubeapi.NewClient(cfg, server.tokenFile)
+	if err != nil {
+		return Source{}, err
+	}
+	opts = append(opts, kubernetes.APIServer(server.scheme+"://"+server.hostPort, client))
+	return Source{
+		Backend: withPlace(kubernetes.New(namespace, service, opts...), "at "+server.hostPort),
+		Close: func() error {
+			client.CloseIdleConnections()
+			return nil
+		},
+	}, nil
 }
 
 // apiServer says where a Kubernetes API server is, and how to log in to it.

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -15,7 +14,7 @@ func isServerScheme(scheme string) bool {
 	return scheme == address.NATS || scheme == address.TLS || scheme == address.WS || scheme == address.WSS
 }
 
-func (env environment) openServers(u *url.URL) (Source, error) {
+func (env *environment) openServers(u *url.URL) (Source, error) {
 	var urls []string
 	var err error
 	if u.Opaque == "" && u.Host == "" && u.User == nil && strings.Trim(u.Path, "/") == "" && u.RawQuery == "" {
@@ -34,8 +33,12 @@ func (env environment) openServers(u *url.URL) (Source, error) {
 
 // defaultServers returns what an empty host means. nats:// takes NATS_URL as it
 // is, and any other scheme insists on itself, so that tls:// is never plain.
-func (env environment) defaultServers(scheme string) ([]string, error) {
-	urls, err := address.Split(cmp.Or(env("NATS_URL"), "127.0.0.1"))
+func (env *environment) defaultServers(scheme string) ([]string, error) {
+	list := env.getenv("NATS_URL")
+	if list == "" || list == scheme+"://" {
+		list = "127.0.0.1"
+	}
+	urls, err := address.Split(list)
 	if err != nil {
 		return nil, fmt.Errorf("NATS_URL: %w", err)
 	}

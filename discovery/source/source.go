@@ -9,8 +9,9 @@
 //	dns://nats.example.com:4222
 //	file:///etc/nats/servers
 //
-// [Schemes] returns the built-in [Table], to which a program may add. The
-// parameters and the environment are described in docs/sources.md.
+// [Connect] connects to the servers that a source lists. [Schemes] returns the
+// built-in [Table], which opens a source by itself and to which a program may
+// add. The parameters and the environment are described in docs/sources.md.
 package source
 
 import (
@@ -40,8 +41,9 @@ type Source struct {
 	// Register keeps a server listed until its context ends, and then removes
 	// it. It is nil unless the registry takes registrations.
 	Register func(context.Context, discovery.Registration) error
-	// Close releases the registry's client. Call it once every Watch and
-	// Register has returned. It is never nil in a Source from [Table.Open].
+	// Close releases the registry's client, unless an identical source still
+	// uses it. Call it once every Watch and Register has returned. It is never
+	// nil in a Source from [Table.Open].
 	Close func() error
 }
 
@@ -58,26 +60,28 @@ type Table map[string]Opener
 
 // Schemes returns a new table of the built-in schemes. They read the
 // environment through getenv, at each Open; nil means [os.Getenv].
+//
+// Sources of these schemes that have the same URL, environment and trusted
+// certificates share one client and one watch, whichever table opened them.
 func Schemes(getenv func(string) string) Table {
 	if getenv == nil {
 		getenv = os.Getenv
 	}
-	env := environment(getenv)
-	openKubernetes := kubernetesOpener(kubeapi.Pod{Getenv: getenv, Dir: kubeapi.AccountDir})
+	env := &environment{getenv: getenv, accountDir: kubeapi.AccountDir}
 	return Table{
 		address.NATS:      env.openServers,
 		address.TLS:       env.openServers,
 		address.WS:        env.openServers,
 		address.WSS:       env.openServers,
-		"etcd":            env.openEtcd,
-		"etcd+tls":        env.openEtcd,
-		"consul":          env.openConsul,
-		"consul+tls":      env.openConsul,
-		"kubernetes":      openKubernetes,
-		"kubernetes+http": openKubernetes,
-		"dns":             openHost,
-		"dns+srv":         openSRV,
-		"file":            openFile,
+		"etcd":            env.shared(openEtcd),
+		"etcd+tls":        env.shared(openEtcd),
+		"consul":          env.shared(openConsul),
+		"consul+tls":      env.shared(openConsul),
+		"kubernetes":      env.shared(openKubernetes),
+		"kubernetes+http": env.shared(openKubernetes),
+		"dns":             env.shared(openHost),
+		"dns+srv":         env.shared(openSRV),
+		"file":            env.shared(openFile),
 	}
 }
 
@@ -105,7 +109,7 @@ func (t Table) open(raw string) (Source, error) {
 		return Source{}, errors.New("is empty")
 	case !text.Printable(raw):
 		return Source{}, errors.New("has a control character")
-	case raw[0] == '/' || raw[0] == '.':
+	case isPath(raw):
 		return Source{}, errors.New("is a path: write file:///path, or file://./path for a relative one")
 	}
 	scheme, rest, bare := cutScheme(raw)
@@ -145,13 +149,23 @@ func (t Table) check(scheme string) error {
 	return fmt.Errorf(`unknown scheme "%s": use one of %s`, text.Excerpt(scheme), strings.Join(slices.Sorted(maps.Keys(t)), ", "))
 }
 
-// qualified adds place to b's name, to tell it from other registries' backends.
-func qualified(b discovery.Backend, place string) discovery.Backend {
+// isPath reports whether raw names a file in some other way than a source does.
+func isPath(raw string) bool {
+	if strings.HasPrefix(raw, "file:") && !strings.Contains(raw, "://") {
+		_, err := address.Split(raw) // file:4222 is a server
+		return err != nil
+	}
+	return strings.HasPrefix(raw, "/") || strings.HasPrefix(raw, ".")
+}
+
+// withPlace adds place to b's name, to tell it from other registries' backends.
+func withPlace(b discovery.Backend, place string) discovery.Backend {
 	return discovery.Named(fmt.Sprint(b, " ", text.Escape(place)), b)
 }
 
 var schemePrefix = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
 
+// cutScheme returns the scheme in lower case, which is nats for a bare address.
 func cutScheme(raw string) (scheme, rest string, bare bool) {
 	match := schemePrefix.FindStringSubmatch(raw)
 	if match == nil {

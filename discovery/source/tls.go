@@ -23,9 +23,9 @@ func tlsParams(p *params) registryTLS {
 	return registryTLS{caFile: p.text("cacert"), certFile: p.text("cert"), keyFile: p.text("key"), serverName: p.text("tls_server_name")}
 }
 
-// or fills in what r leaves open. The roots count as one setting, and so do a
+// withDefaults fills in what r leaves open. The roots count as one setting, and so do a
 // certificate and its key.
-func (r registryTLS) or(other registryTLS) registryTLS {
+func (r registryTLS) withDefaults(other registryTLS) registryTLS {
 	if r.caFile == "" {
 		r.caFile, r.caDir, r.skipVerify = other.caFile, other.caDir, other.skipVerify
 	}
@@ -36,9 +36,9 @@ func (r registryTLS) or(other registryTLS) registryTLS {
 	return r
 }
 
-// config reads the files. The client's certificate is read again for each
+// load reads the files. The client's certificate is read again for each
 // handshake, so that it can rotate.
-func (r registryTLS) config() (*tls.Config, error) {
+func (r registryTLS) load(env *environment) (*tls.Config, error) {
 	if (r.certFile == "") != (r.keyFile == "") {
 		return nil, errors.New("a client certificate and its key must be given together")
 	}
@@ -46,6 +46,7 @@ func (r registryTLS) config() (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("TLS: %s", text.Escape(err.Error()))
 	}
+	env.roots = cfg.RootCAs
 	if r.certFile == "" {
 		return cfg, nil
 	}

@@ -1,0 +1,109 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/natscout/natscout/discovery"
+)
+
+var (
+	sharedMu      sync.Mutex // guards sharedSources and their fields
+	sharedSources []*sharedSource
+)
+
+// sharedSource is the one client and the one watch behind identical sources.
+type sharedSource struct {
+	key    [sha256.Size]byte // of the URL, the variables and the working directory
+	roots  *x509.CertPool
+	source Source
+
+	backend discovery.Backend // source.Backend behind discovery.Share
+	opens   int               // those that have not been closed
+	watches int               // those that are running
+}
+
+// shared returns an Opener whose identical sources share what open returns.
+// Every call runs open, which does no network I/O, to learn what the source
+// depends on and to check its files.
+func (env *environment) shared(open func(*environment, *url.URL) (Source, error)) Opener {
+	return func(u *url.URL) (Source, error) {
+		env := *env
+		opened, err := open(&env, u)
+		if opened.Close == nil {
+			opened.Close = func() error { return nil }
+		}
+		if err := cmp.Or(env.err, err); err != nil {
+			_ = opened.Close()
+			return Source{}, err
+		}
+		dir, _ := os.Getwd() // Without one, no relative path can be read.
+		s, found := acquire(sha256.Sum256(fmt.Appendf(nil, "%q %q %q", u, env.read, dir)), env.roots, opened)
+		if found {
+			_ = opened.Close() // It has not been used.
+		}
+		return Source{
+			Backend:  discovery.Named(fmt.Sprint(opened.Backend), s),
+			Register: s.source.Register,
+			Close:    sync.OnceValue(func() error { return s.release(&s.opens) }),
+		}, nil
+	}
+}
+
+// acquire returns the source that is open under key and roots, or adds opened.
+func acquire(key [sha256.Size]byte, roots *x509.CertPool, opened Source) (s *sharedSource, found bool) {
+	sharedMu.Lock()
+	defer sharedMu.Unlock()
+	for _, s := range sharedSources {
+		if s.key == key && s.roots.Equal(roots) {
+			s.opens++
+			return s, true
+		}
+	}
+	s = &sharedSource{key: key, roots: roots, source: opened, backend: discovery.Share(opened.Backend), opens: 1}
+	sharedSources = append(sharedSources, s)
+	return s, false
+}
+
+// Unwrap returns the registry's own backend, whose records doctor reads.
+func (s *sharedSource) Unwrap() discovery.Backend { return s.source.Backend }
+
+// Watch implements [discovery.Backend].
+func (s *sharedSource) Watch(ctx context.Context, update func([]discovery.Server)) error {
+	sharedMu.Lock()
+	if s.opens <= 1 && s.watches == 0 {
+		// Share repeats an error for a moment, to spare the registry the retries
+		// of many connections. A lone caller gets the registry's own answer.
+		s.backend = discovery.Share(s.source.Backend)
+	}
+	s.watches++
+	backend := s.backend
+	sharedMu.Unlock()
+
+	defer func() { _ = s.release(&s.watches) }()
+	return backend.Watch(ctx, update)
+}
+
+// release lowers s.opens or s.watches, and closes the client if both are zero.
+// Watches count because a connection's may end a moment after the connection.
+func (s *sharedSource) release(count *int) error {
+	sharedMu.Lock()
+	*count--
+	unused := s.opens == 0 && s.watches == 0
+	if unused {
+		sharedSources = slices.DeleteFunc(sharedSources, func(other *sharedSource) bool { return other == s })
+	}
+	sharedMu.Unlock()
+
+	if !unused {
+		return nil
+	}
+	return s.source.Close()
+}
