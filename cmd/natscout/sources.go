@@ -2,9 +2,16 @@ package main
 
 import (
 	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/source"
+	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/text"
 )
 
 // sourceHelp is for the help of each command that takes sources.
@@ -25,15 +32,19 @@ type sources []source.Source
 // error. The caller closes the result.
 func (a *app) openSources(args []string) (sources, error) {
 	if len(args) == 0 {
-		url := a.getenv("NATS_URL")
-		if url == "" {
+		natsURL := a.getenv("NATS_URL")
+		if natsURL == "" {
 			return nil, usagef("no source: give one, such as nats://127.0.0.1:4222, or set NATS_URL")
 		}
-		args = []string{url}
+		args = []string{natsURL}
 	}
 	var opened sources
 	schemes := source.Schemes(a.getenv)
 	for _, arg := range args {
+		if err := refuseFileName(arg); err != nil {
+			opened.close()
+			return nil, err
+		}
 		s, err := schemes.Open(arg)
 		if err != nil {
 			opened.close()
@@ -42,6 +53,25 @@ func (a *app) openSources(args []string) (sources, error) {
 		opened = append(opened, s)
 	}
 	return opened, nil
+}
+
+// refuseFileName catches the name of a file, which would be taken for a host's.
+// It lets a folder or a program pass, since those are often called nats too.
+func refuseFileName(arg string) error {
+	name := strings.TrimSpace(arg)
+	info, err := os.Stat(name)
+	if err != nil || info.IsDir() || info.Mode()&0o111 != 0 && filepath.Ext(name) == "" {
+		return nil //nolint:nilerr // it is not a file, so it is a source
+	}
+	file := url.URL{Scheme: "file", Host: ".", Path: "/" + filepath.ToSlash(filepath.Clean(name))}
+	if filepath.IsAbs(name) {
+		file.Host, file.Path = "", path.Clean(file.Path)
+	}
+	hint := "write " + strings.ReplaceAll(file.String(), "@", "%40") + " to read it"
+	if _, err := address.Parse(name); err == nil {
+		hint += ", or nats://" + name + " for a server of that name"
+	}
+	return usagef(`source "%s" is a file: %s`, text.Excerpt(name), hint)
 }
 
 // backends returns the sources' backends, in the order of the arguments.
