@@ -51,9 +51,9 @@ func TestConnectReadsAListAsConnectURLDoes(t *testing.T) {
 	} {
 		t.Run(raw, func(t *testing.T) {
 			want, wantErr := natsconn.ConnectURL(raw, opts...)
-			defer want.Close()
+			t.Cleanup(want.Close)
 			got, err := source.Connect(t.Context(), raw, natsconn.Config{}, opts...)
-			defer got.Close()
+			t.Cleanup(got.Close)
 			if wantErr != nil && !mustConnect {
 				require.EqualError(t, err, wantErr.Error())
 				return
@@ -142,6 +142,7 @@ func TestConnectOwnsTheClient(t *testing.T) {
 			},
 		} {
 			t.Run(name+"/"+ending, func(t *testing.T) {
+				awaitClients(t, 0)
 				before := goleak.IgnoreCurrent()
 				end(t)
 				awaitClients(t, 0)

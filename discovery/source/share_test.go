@@ -26,7 +26,7 @@ func watch(t *testing.T, s source.Source) <-chan []discovery.Server {
 	go func() { done <- s.Backend.Watch(ctx, func(list []discovery.Server) { lists <- list }) }()
 	t.Cleanup(func() {
 		cancel()
-		<-done
+		assert.ErrorIs(t, <-done, context.Canceled)
 	})
 	return lists
 }
@@ -51,7 +51,7 @@ func TestManyConnectionsShareOneWatch(t *testing.T) {
 			for i := range conns {
 				conns[i] = dial(t, "consul://"+front.HostPort()+"/"+name)
 			}
-			assert.EqualValues(t, 1, front.Accepted())
+			assert.Equal(t, 1, front.Accepted())
 			_, err := agent.NewClient(agent.Addr(), "").Status().Leader()
 			require.NoError(t, err, "the host is locked out")
 
