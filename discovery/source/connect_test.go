@@ -30,9 +30,9 @@ func connect(t *testing.T, sources string, opts ...nats.Option) *natsconn.Conn {
 	return nc
 }
 
-func awaitClients(t *testing.T, n int) {
+func awaitNoClients(t *testing.T) {
 	t.Helper()
-	testbed.Eventually(t, func() bool { return source.OpenClients() == n }, "open clients")
+	testbed.Eventually(t, func() bool { return source.OpenClients() == 0 }, "open clients")
 }
 
 // redirect takes every dial to one address.
@@ -142,10 +142,10 @@ func TestConnectOwnsTheClient(t *testing.T) {
 			},
 		} {
 			t.Run(name+"/"+ending, func(t *testing.T) {
-				awaitClients(t, 0)
+				awaitNoClients(t)
 				before := goleak.IgnoreCurrent()
 				end(t)
-				awaitClients(t, 0)
+				awaitNoClients(t)
 				require.EventuallyWithT(t, func(c *assert.CollectT) {
 					assert.NoError(c, goleak.Find(before))
 				}, testbed.Patience, time.Millisecond)

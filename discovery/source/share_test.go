@@ -62,7 +62,7 @@ func TestManyConnectionsShareOneWatch(t *testing.T) {
 				testbed.Eventually(t, func() bool { return nc.ConnectedUrl() == second.URL() })
 			}
 		})
-		awaitClients(t, 0)
+		awaitNoClients(t)
 	}
 }
 
@@ -84,7 +84,7 @@ func TestOtherCredentialsDoNotShare(t *testing.T) {
 }
 
 func TestWhatMakesSourcesIdentical(t *testing.T) {
-	awaitClients(t, 0)
+	awaitNoClients(t)
 	caFile := testbed.NewCA(t).File()
 	distinct := func(e env, raw string) {
 		t.Helper()
