@@ -19,6 +19,7 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/backoff"
 	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/engine"
 	"github.com/natscout/natscout/selector"
@@ -57,13 +58,15 @@ func eventsOf[E failover.Event](r *recorder[failover.Event]) (events []E) {
 
 // world is an engine on an in-memory network, for tests on synctest's clock.
 // A host whose name starts with "up" accepts logins, one that starts with
-// "silent" never answers, and any other refuses.
+// "silent" never answers, and any other refuses. An "up" host that ends in a
+// duration, such as "up1-400ms", takes that long for a login.
 type world struct {
 	*engine.Engine
 	t       *testing.T
 	session *engine.Session
 	start   time.Time
 	dials   recorder[dialRecord]
+	logins  recorder[dialRecord]
 	events  recorder[failover.Event]
 }
 
@@ -97,6 +100,11 @@ func (w *world) dial(_ context.Context, addr string) (net.Conn, error) {
 		go func() {
 			_, _ = io.WriteString(server, "INFO {\"proto\":1}\r\n")
 			for lines := bufio.NewScanner(server); lines.Scan(); {
+				if strings.HasPrefix(lines.Text(), "CONNECT") {
+					w.logins.add(dialRecord{host, time.Since(w.start)})
+					delay, _ := time.ParseDuration(host[strings.LastIndex(host, "-")+1:])
+					backoff.Sleep(w.t.Context(), delay)
+				}
 				if lines.Text() == "PING" {
 					_, _ = io.WriteString(server, "PONG\r\n")
 				}
