@@ -97,6 +97,15 @@ var tuning = []nats.Option{
 	}),
 }
 
+// quickPings has tuned nats.go ping three times a second. The third ping gives up,
+// so this matches a DeadAfter of 1 s.
+func (c contender) quickPings() []nats.Option {
+	if c.kind != kindTuned {
+		return nil
+	}
+	return []nats.Option{nats.PingInterval(time.Second / 3)}
+}
+
 func dialNatscout(ctx context.Context, cfg natsconn.Config, to target, opts []nats.Option) (client, error) {
 	if to.backend == nil {
 		to.backend = static.New(to.urls...)

@@ -80,10 +80,20 @@ func (x *exchange) sync() {
 	}
 }
 
-// finish stops the traffic and lets it arrive.
-func (x *exchange) finish() {
+var exchangeFigures = []figure{
+	{unit: "publishes lost"}, {unit: "deliveries lost"}, {unit: "duplicates"},
+	{unit: "requests failed"}, {unit: "reconnects seen"},
+}
+
+// finish stops the traffic, lets it arrive, and returns a sample of exchangeFigures.
+func (x *exchange) finish() []float64 {
 	x.stop()
 	x.sync()
+	return []float64{
+		float64(x.up.lost()), float64(x.down.lost()),
+		float64(x.up.duplicates() + x.down.duplicates() + x.requests.duplicates()),
+		float64(x.failed.Load()), float64(x.client.Stats().Reconnects),
+	}
 }
 
 // series numbers messages, and counts how often each arrives.

@@ -33,9 +33,11 @@ func failoverScenarios() []scenario {
 		{name: "replaced cluster, listed before", figures: within(poolLimit), turns: 11, defaultTurns: 1, start: replacedCluster(true)},
 		{name: "replaced cluster, listed after", figures: within(poolLimit), turns: 11, defaultTurns: 1, start: replacedCluster(false)},
 		{
-			name: "frozen server", figures: within(frozenLimit), turns: 5, defaultTurns: 1, overlap: true, start: frozenServer,
+			name: "frozen server", figures: within(frozenLimit), turns: 5, defaultTurns: 1, overlap: true, start: frozenServer(false),
 			variants: []contender{{name: "DeadAfter 1 s", config: natsconn.Config{DeadAfter: time.Second}}},
 		},
+		{name: "frozen server, client writing", figures: within(frozenLimit), turns: 5, defaultTurns: 1, overlap: true, start: frozenServer(true)},
+		{name: "partition (health.Majority)", figures: within(partitionLimit), turns: 9, defaultTurns: 1, overlap: true, start: partition},
 		{name: "mixed logins, TCP to TLS", figures: within(poolLimit), turns: 9, start: mixedServers(overTCP, overTLS)},
 		{name: "mixed logins, TLS to TCP", figures: within(poolLimit), turns: 3, overlap: true, start: mixedServers(overTLS, overTCP)},
 		{name: "mixed logins, TLS to WebSocket", figures: within(poolLimit), turns: 9, start: mixedServers(overTLS, overWebSocket)},
@@ -100,21 +102,25 @@ func replacedCluster(listFirst bool) func(*testing.T) trial {
 	}
 }
 
-// frozenServer makes the connected server act like a stopped process.
-func frozenServer(t *testing.T) trial {
-	victim, healthy := testbed.StartServer(t), testbed.StartServer(t)
-	return func(t *testing.T, c contender, _ int) []float64 {
-		opts := []nats.Option{nats.DontRandomize()}
-		if c.kind == kindTuned { // The third ping gives up, so this matches a DeadAfter of 1 s.
-			opts = append(opts, nats.PingInterval(time.Second/3))
+// frozenServer makes the connected server act like a stopped process, under a
+// client that is idle or publishes once a millisecond.
+func frozenServer(writing bool) func(*testing.T) trial {
+	return func(t *testing.T) trial {
+		victim, healthy := testbed.StartServer(t), testbed.StartServer(t)
+		return func(t *testing.T, c contender, _ int) []float64 {
+			proxy := testbed.StartProxy(t, victim.URL())
+			p := startProbe(t, c, at(proxy.URL(), healthy.URL()), append(c.quickPings(), nats.DontRandomize())...)
+			require.Equal(t, victim.ID(), p.ConnectedServerId())
+			if writing {
+				stop := timePublishes(t, p.Conn)
+				defer stop()
+				defer proxy.Thaw() // A Publish may be waiting for room in the socket.
+			}
+			time.Sleep(rand.N(time.Second)) // to no fixed point between pings
+			p.roundTrip()
+			proxy.Freeze()
+			return []float64{p.recovery(time.Now(), frozenLimit)}
 		}
-		proxy := testbed.StartProxy(t, victim.URL())
-		p := startProbe(t, c, at(proxy.URL(), healthy.URL()), opts...)
-		require.Equal(t, victim.ID(), p.ConnectedServerId())
-		time.Sleep(rand.N(time.Second)) // to no fixed point between pings
-		p.roundTrip()
-		proxy.Freeze()
-		return []float64{p.recovery(time.Now(), frozenLimit)}
 	}
 }
 

@@ -29,13 +29,8 @@ const (
 
 func restartScenarios() []scenario {
 	return []scenario{
-		{
-			name: "rolling restart", variants: []contender{seamless}, turns: 3, start: rollingRestart,
-			figures: []figure{
-				{unit: "publishes lost"}, {unit: "deliveries lost"}, {unit: "duplicates"},
-				{unit: "requests failed"}, {unit: "reconnects seen"},
-			},
-		},
+		{name: "rolling restart", variants: []contender{seamless}, turns: 3, start: rollingRestart, figures: exchangeFigures},
+		{name: "lame duck behind a balancer", turns: 5, start: lameDuckBehindBalancer, figures: exchangeFigures},
 		fleetScenario(300, gracePeriod, moveWindow, contender{name: "Rebalance 1 s", config: natsconn.Config{Rebalance: rebalanceInterval}}),
 		// A fleet this large gets the default MoveWindow, and a grace period that outlasts it.
 		fleetScenario(3000, 3*time.Second, 2*time.Second),
@@ -58,12 +53,7 @@ func rollingRestart(t *testing.T) trial {
 		}
 		d.nodeOf(t, nc)
 		time.Sleep(settleTime)
-		x.finish()
-		return []float64{
-			float64(x.up.lost()), float64(x.down.lost()),
-			float64(x.up.duplicates() + x.down.duplicates() + x.requests.duplicates()),
-			float64(x.failed.Load()), float64(nc.Stats().Reconnects),
-		}
+		return x.finish()
 	}
 }
 
