@@ -32,29 +32,31 @@ type majority struct {
 
 // membership is what is known of one cluster. Its set never changes.
 type membership struct {
-	ids  map[string]bool // nil until a server in use has passed
-	when time.Time       // of that pass, or of the first try
+	names map[string]string // by ID; nil until a server in use has passed
+	when  time.Time         // of that pass, or of the first try
 }
 
 func (m *majority) run(ctx context.Context, s Server) error {
 	if s.Cluster == "" {
 		return nil
 	}
-	known, reached := m.membership(s.Cluster), map[string]bool{}
+	known, reached := m.membership(s.Cluster), map[string]string{}
 	for reply, err := range s.Replies(ctx, "$SYS.REQ.ACCOUNT.PING.STATZ", []byte(`{"include_unused":true}`)) {
 		if errors.Is(err, ErrCannotTell) {
 			return err
 		}
-		var from struct{ Server struct{ ID, Cluster string } }
+		var from struct {
+			Server struct{ ID, Name, Cluster string }
+		}
 		if json.Unmarshal(reply, &from) == nil && from.Server.Cluster == s.Cluster { // Gateways bring other clusters' replies.
-			reached[from.Server.ID] = true
+			reached[from.Server.ID] = from.Server.Name
 		}
 		// A move need not wait for the rest. The server in use has to show them all.
 		if !s.InUse && known.shortfall(reached, s.Listed) == nil {
 			return nil
 		}
 	}
-	if !reached[s.ID] {
+	if _, ok := reached[s.ID]; !ok {
 		return fmt.Errorf("%w: the server does not answer requests for account statistics", ErrCannotTell)
 	}
 
@@ -77,16 +79,29 @@ func (m *majority) membership(cluster string) membership {
 	return m.clusters[cluster]
 }
 
+// includes reports whether a server is a member. A restart changes its ID, so a name
+// that only one member has will do too.
+func (known membership) includes(id, name string) bool {
+	_, sameID := known.names[id]
+	namesakes := 0
+	for _, other := range known.names {
+		if other == name {
+			namesakes++
+		}
+	}
+	return sameID || namesakes == 1
+}
+
 // shortfall returns nil if the servers that were reached are enough.
-func (known membership) shortfall(reached map[string]bool, listed int) error {
-	size := len(known.ids)
-	for id := range reached {
-		if !known.ids[id] {
+func (known membership) shortfall(reached map[string]string, listed int) error {
+	size := len(known.names)
+	for id, name := range reached {
+		if !known.includes(id, name) {
 			size++
 		}
 	}
-	enough := len(reached) >= len(known.ids) || 2*len(reached) > size
-	if known.ids == nil {
+	enough := len(reached) >= len(known.names) || 2*len(reached) > size
+	if known.names == nil {
 		// Half is enough, since a list may hold two clusters.
 		size, enough = listed, 2*len(reached) >= listed
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unicode"
 
 	"github.com/stretchr/testify/assert"
 
@@ -14,16 +15,35 @@ import (
 )
 
 // reaching is a server that gets replies from the servers with these one-letter IDs,
-// of which it is the first, and from one in another cluster.
+// of which it is the first, and from one in another cluster. A server's name is its ID
+// in lower case, so "A" is "a" after a restart.
 func reaching(ids string) health.Server {
 	return health.Server{ID: ids[:1], Cluster: "c", InUse: true, Replies: func(context.Context, string, []byte) iter.Seq2[[]byte, error] {
 		return func(yield func([]byte, error) bool) {
 			more := yield([]byte(`{"server":{"id":"far","cluster":"other"}}`), nil)
 			for i := 0; more && i < len(ids); i++ {
-				more = yield(fmt.Appendf(nil, `{"server":{"id":"%c","cluster":"c"}}`, ids[i]), nil)
+				more = yield(fmt.Appendf(nil, `{"server":{"id":"%c","name":"%c","cluster":"c"}}`, ids[i], unicode.ToLower(rune(ids[i]))), nil)
 			}
 		}
 	}}
+}
+
+func TestMajorityKnowsARestartedServerByItsName(t *testing.T) {
+	for _, c := range []struct {
+		before, after string
+		passes        bool
+	}{
+		{"abc", "bC", true},
+		{"abc", "BC", true},
+		{"abcde", "CDE", true},
+		{"abc", "C", false},
+		{"abcde", "DE", false},
+		{"abc", "bx", false},
+	} {
+		check := health.Majority()
+		assert.NoError(t, check.Run(t.Context(), reaching(c.before)))
+		assert.Equal(t, c.passes, check.Run(t.Context(), reaching(c.after)) == nil, "%+v", c)
+	}
 }
 
 func TestMajorityFollowsTheCluster(t *testing.T) {
