@@ -12,8 +12,8 @@
 //     connects.
 //   - Tuned is nats.go with a 250 ms connect timeout, endless retries and a
 //     10 ms reconnect wait. It leaves a server in lame duck mode at once. Where
-//     etcd lists the servers, one watch feeds SetServerPool. Against a frozen
-//     server it pings three times a second.
+//     etcd lists the servers, one watch feeds SetServerPool. Against a frozen server and
+//     in a partition it pings three times a second.
 //
 // In the relay rows all three are nats.go on its defaults: through the relay, in
 // natscout's place; straight to the server, as "default"; and through nginx's TCP
@@ -33,13 +33,21 @@
 //
 // A failover lasts until a request has made a round trip through a subscription
 // from before the fault. "> n" means no recovery within that cap, and "refused"
-// that the contender does not take the list of servers.
+// that the contender does not take the list of servers. A client that is writing
+// publishes 128 bytes each millisecond.
+//
+// A partition silences the routes of the client's node, one of three, and lasts until
+// the client has an answer from the other two. natscout has health.Majority.
 //
 // A restart takes three nodes through lame duck mode and onto new ports. The
 // grace period is cut to 1 s and Config.MoveWindow to 200 ms; for 3,000 clients
 // they are 3 s and the default 2 s. Dials, accepts and registry reads count from
 // the first restart to five seconds after the last, and the peak is over tenths
 // of a second. A fleet needs four file descriptors a client, or its row says so.
+//
+// Behind a balancer, the client knows one address, which leads in turn to each of two
+// nodes with no_advertise, whatever their health. Its node goes through lame duck mode,
+// with the times of a restart.
 //
 // Servers and clients share one process and its cores. So an idle connection's
 // cost includes the server's end, and natscout's own part is the difference.

@@ -1,4 +1,4 @@
-// Package soak holds one test, which puts a fleet of clients and a leaf node
+// Package soak holds one test, which puts a fleet of clients, relays and a leaf node
 // through a random schedule of faults on real NATS, etcd, Consul and Kubernetes
 // API servers.
 //
@@ -11,23 +11,33 @@
 // scripts/programs installs them. Under the race detector, the clients' timeouts
 // and the default -bound are three times as long.
 //
+// Faults that take seconds, such as a partition, come in the first round of the
+// schedule and then in every eighth. A run waits much of the time, so a long one is
+// quicker as several processes, each with its own seed and with TMPDIR in memory.
+//
 // Servers are killed, frozen, put into lame duck mode, marked as draining and
 // replaced, certificates rotate, and connections are reset in mid-frame. Many
 // of these strike while a registry is cut off or down, or has emptied, at once
 // or record by record. The servers run in the test's process, behind proxies: a
 // kill cuts a server's connections and then shuts it down, and a freeze stops
 // its traffic with clients and leaf nodes. Routes freeze in a fault of their
-// own, all together, while clients have to leave a draining server.
+// own, all together, while clients have to leave a draining server. In a partition one
+// server's routes fall silent, with at least one client on it that has health.Majority.
 //
 // The clients use TCP, TLS and WebSocket, with and without seamless moves and
 // rebalancing. Three find one server in the registries and the rest by gossip.
-// Two also run a JetStream application with short heartbeats and timeouts: ordered
-// and durable consumers, a KV watcher, object reads, a service and publishers. It
+// Three know only the address of a TCP balancer, and three are plain nats.go
+// behind a relay. Three, one of them behind a relay, also run a
+// JetStream application with short
+// heartbeats and timeouts: ordered and durable consumers, a KV watcher, a service
+// and publishers. It
 // replaces an ordered consumer or a watcher that falls silent, but never a durable.
 //
 // The test checks that:
 //   - while a fault lasts, and after it, every client sends and receives again
 //     within -bound; while routes are frozen, it need only be connected;
+//   - in a partition, the clients with health.Majority are on the larger side within
+//     -bound and hear each other there, and the rest recover once it has healed;
 //   - within the same bound, every client learns what the registries list, and
 //     keeps all of it as a last resort when they empty;
 //   - every JetStream message that was acknowledged is in the stream;

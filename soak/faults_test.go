@@ -19,6 +19,7 @@ type fault struct {
 	// noOutage says that the registries must be working: it writes to them, or it
 	// checks what holds only while nothing is broken.
 	noOutage bool
+	slow     bool // it takes seconds, and so is left out of most rounds
 	apply    func(w *world, n *node)
 }
 
@@ -49,14 +50,17 @@ var serverFaults = []fault{
 		w.requireService()
 	}},
 	{name: "drain", noOutage: true, apply: func(w *world, n *node) { drain(w, n)() }},
-	{name: "drain while the routes are frozen", noOutage: true, apply: func(w *world, n *node) {
+	{name: "drain while the routes are frozen", noOutage: true, slow: true, apply: func(w *world, n *node) {
 		defer w.fleet.followTrails()()
-		w.servers.routes.each((*testbed.Proxy).Freeze)
+		for _, each := range w.servers.nodes {
+			w.servers.cluster.Split(each.Server)
+		}
 		end := drain(w, n)
-		w.servers.routes.each((*testbed.Proxy).Thaw)
+		w.servers.cluster.Heal()
 		w.requireService()
 		end()
 	}},
+	{name: "partition", slow: true, apply: partition},
 	{name: "replace", noOutage: true, apply: func(w *world, n *node) {
 		n.kill()
 		w.servers.readdress(n)
@@ -68,8 +72,8 @@ var serverFaults = []fault{
 		w.servers.readdress(w.servers.nodes...)
 		w.list()
 	}},
-	{name: "kill while the API server restarts", noOutage: true, apply: restartAPIServer},
-	{name: "requested moves", noOutage: true, apply: checkMoves},
+	{name: "kill while the API server restarts", noOutage: true, slow: true, apply: restartAPIServer},
+	{name: "requested moves", noOutage: true, slow: true, apply: checkMoves},
 }
 
 // drain marks n as draining, and waits until all who are told so have left it.
@@ -96,26 +100,27 @@ func tear(w *world, n *node, fromClient bool) {
 // outage takes a registry away, and returns what brings it back.
 type outage struct {
 	name  string
+	slow  bool // as for a fault
 	begin func(w *world) (end func())
 }
 
 var outages = []outage{
-	{"etcd cut off", func(w *world) func() { return cutOff(w.registries.etcdDoor) }},
-	{"Consul cut off", func(w *world) func() { return cutOff(w.registries.consulDoor) }},
-	{"etcd down", func(w *world) func() {
+	{name: "etcd cut off", begin: func(w *world) func() { return cutOff(w.registries.etcdDoor) }},
+	{name: "Consul cut off", begin: func(w *world) func() { return cutOff(w.registries.consulDoor) }},
+	{name: "etcd down", slow: true, begin: func(w *world) func() {
 		w.registries.etcd.Stop()
 		return w.registries.etcd.Restart
 	}},
-	{"Consul down", func(w *world) func() {
+	{name: "Consul down", slow: true, begin: func(w *world) func() {
 		w.registries.consul.Stop()
 		return w.registries.consul.Restart // which comes back empty
 	}},
-	{"registries empty", func(w *world) func() {
+	{name: "registries empty", begin: func(w *world) func() {
 		end := w.registries.empty()
 		requireLastResort(w)
 		return end
 	}},
-	{"registries empty record by record", func(w *world) func() {
+	{name: "registries empty record by record", slow: true, begin: func(w *world) func() {
 		for lists := w.servers.lists(); len(lists) > 0; {
 			for name, list := range lists {
 				lists[name] = w.registries.dropFirst(name, list)
@@ -177,18 +182,27 @@ func (s step) apply(w *world) {
 	w.list()
 }
 
-// schedule returns steps with at least count faults. It deals them in rounds,
-// each of which has every fault and every outage once.
+// fullRoundEvery is how many rounds there are to one with the slow faults and outages.
+const fullRoundEvery = 8
+
+// schedule returns steps with at least count faults. It deals them in rounds, each of
+// which has every quick fault and outage once. The first has the slow ones too.
 func schedule(seed uint64, count int) []step {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	var steps []step
-	for count > 0 {
-		round, left := make([]step, len(serverFaults)), rng.Perm(len(outages))
-		for i, k := range rng.Perm(len(serverFaults)) {
-			round[i] = step{fault: serverFaults[k], node: rng.IntN(clusterSize)}
-			if !serverFaults[k].noOutage && len(left) > 0 {
-				round[i].outage, left = &outages[left[0]], left[1:]
+	for number := 0; count > 0; number++ {
+		full := number%fullRoundEvery == 0
+		var round []step
+		left := slices.DeleteFunc(rng.Perm(len(outages)), func(k int) bool { return outages[k].slow && !full })
+		for _, k := range rng.Perm(len(serverFaults)) {
+			s := step{fault: serverFaults[k], node: rng.IntN(clusterSize)}
+			if s.fault.slow && !full {
+				continue
 			}
+			if !s.fault.noOutage && len(left) > 0 {
+				s.outage, left = &outages[left[0]], left[1:]
+			}
+			round = append(round, s)
 		}
 		for _, s := range round {
 			if count > 0 {

@@ -2,6 +2,7 @@ package soak
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,14 +13,17 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/leaf"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/relay"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -42,13 +46,15 @@ type fleet struct {
 	received, moves, seamless, losses atomic.Int64
 }
 
-// client is a natsconn connection, or a plain one to the leaf node.
+// client is a natsconn connection, or a plain one to a relay or the leaf node.
 type client struct {
 	*nats.Conn
 	name      string
 	transport transport
 	listing   listing // what its backends read
 	snapshot  func() failover.Snapshot
+	move      func(context.Context) error // nil for a plain connection
+	majority  bool                        // whether it has health.Majority
 	neighbour *client
 	ledger
 
@@ -63,29 +69,16 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 	gossipers := []string{"gossip", "gossip+seamless", "equal-gossip+rebalance"}
 	for i, over := range clientTransports {
 		for j, mode := range []string{"ordinary", "seamless", "rebalance", "seamless+rebalance", gossipers[i]} {
-			c, cfg := f.add(mode, over, s)
-			if strings.Contains(mode, "gossip") {
-				c.listing, cfg.Gossip = over.seed(), infogossip.Policy{Rewrite: s.rewrite}
-			}
-			if strings.Contains(mode, "equal") {
-				cfg.Gossip.Mode = infogossip.Equal
-			}
-			cfg.Backends = [][]discovery.Backend{
-				{r.fromEtcd(c.listing)},
-				{r.fromConsul(c.listing)},
-				{r.fromEtcd(c.listing), discovery.Share(r.fromConsul(c.listing))},
-				{r.fromKubernetes(c.listing)},
-			}[(i+j)%4]
-			cfg.Seamless = strings.Contains(mode, "seamless")
-			if strings.Contains(mode, "rebalance") {
-				cfg.Rebalance = timeout
-			}
-			conn, err := natsconn.Connect(t.Context(), cfg, nats.RetryOnFailedConnect(true), nats.ErrorHandler(c.noteError))
-			require.NoError(t, err)
-			f.closers = append(f.closers, conn.Close)
-			c.Conn, c.snapshot = conn.Conn, conn.Snapshot
+			f.connect(mode, over, s, r, i+j)
 		}
 	}
+	// Those with a health check are neighbours, so that they have traffic in a partition.
+	f.connect("ordinary", overBalancer, s, r, 3)
+	f.connect("majority", overBalancer, s, r, 0)
+	f.connect("majority+rebalance", overTCP, s, r, 3)
+	f.connect("relay+majority", overTLS, s, r, 1)
+	f.connect("relay", overWS, s, r, 3)
+	f.connect("relay", overBalancer, s, r, 2)
 
 	c, cfg := f.add("node", overLeaf, s)
 	cfg.Backends = []discovery.Backend{r.fromEtcd(c.listing), r.fromConsul(c.listing)}
@@ -117,6 +110,54 @@ func startFleet(t *testing.T, s *servers, r *registries, found *findings) *fleet
 	return f
 }
 
+// connect adds a client with the features that mode names. backends picks its registries.
+func (f *fleet) connect(mode string, over transport, s *servers, r *registries, backends int) {
+	c, cfg := f.add(mode, over, s)
+	if strings.Contains(mode, "gossip") {
+		c.listing, cfg.Gossip = over.seed(), infogossip.Policy{Rewrite: s.rewrite}
+	}
+	if strings.Contains(mode, "equal") {
+		cfg.Gossip.Mode = infogossip.Equal
+	}
+	cfg.Backends = [][]discovery.Backend{
+		{r.fromEtcd(c.listing)},
+		{r.fromConsul(c.listing)},
+		{r.fromEtcd(c.listing), discovery.Share(r.fromConsul(c.listing))},
+		{r.fromKubernetes(c.listing)},
+	}[backends%4]
+	cfg.Seamless = strings.Contains(mode, "seamless")
+	if strings.Contains(mode, "rebalance") {
+		cfg.Rebalance = timeout
+	}
+	if strings.Contains(mode, "majority") {
+		c.majority, cfg.Health, cfg.HealthEvery = true, []health.Check{health.Majority()}, timeout
+	}
+	if over == overBalancer {
+		cfg.Timeout = 2 * timeout // With one address there is no race past a frozen server.
+	}
+	if strings.Contains(mode, "relay") {
+		f.connectThroughRelay(c, cfg)
+		return
+	}
+	conn, err := natsconn.Connect(f.t.Context(), cfg, nats.RetryOnFailedConnect(true), nats.ErrorHandler(c.noteError))
+	require.NoError(f.t, err)
+	f.closers = append(f.closers, conn.Close)
+	c.Conn, c.snapshot, c.move = conn.Conn, conn.Snapshot, conn.Move
+}
+
+// connectThroughRelay gives plain nats.go a relay of its own, whose events are then the client's.
+func (f *fleet) connectThroughRelay(c *client, cfg failover.Config) {
+	token := rand.Text()
+	r, err := relay.Listen(f.t.Context(), relay.Config{Upstream: cfg, Token: token})
+	require.NoError(f.t, err)
+	f.closers = append(f.closers, func() { assert.NoError(f.t, r.Close()) })
+	c.Conn, err = nats.Connect(r.URL(), nats.Token(token), nats.Timeout(testbed.Patience), nats.ErrorHandler(c.noteError),
+		nats.MaxReconnects(-1), nats.ReconnectWait(cfg.MinBackoff), nats.ReconnectJitter(0, 0))
+	require.NoError(f.t, err)
+	f.closers = append(f.closers, c.Close)
+	c.snapshot = r.Snapshot
+}
+
 // close also lets go of the clients. A testing.T holds on to its clean-up
 // functions, so whatever they refer to would pass for a leak.
 func (f *fleet) close() {
@@ -143,7 +184,9 @@ func (f *fleet) add(mode string, over transport, s *servers) (*client, failover.
 			c.note(e.String())
 			switch e := e.(type) {
 			case failover.Connected:
-				c.arrive(e.Server.Profile)
+				if over != overBalancer {
+					c.arrive(e.Server.Profile)
+				}
 			case failover.Disconnected:
 				f.losses.Add(1)
 			case failover.Moved:
@@ -158,6 +201,17 @@ func (f *fleet) add(mode string, over transport, s *servers) (*client, failover.
 func (f *fleet) totals() string {
 	return fmt.Sprintf("%d core messages, %d lost connections, %d moves (%d seamless)",
 		f.received.Load(), f.losses.Load(), f.moves.Load(), f.seamless.Load())
+}
+
+// node returns the name of the node that the client is on, or "".
+func (c *client) node() string {
+	if c.transport == overBalancer {
+		return c.ConnectedServerName()
+	}
+	if s := c.snapshot(); s.Connected {
+		return s.Current.Profile
+	}
+	return ""
 }
 
 // counts reports whether each of the client's backends is fresh and has size servers.
@@ -176,7 +230,8 @@ func (c *client) knows(lists map[listing][]discovery.Server) bool {
 		got, ok := candidates[want.Key()]
 		return !ok || got.Draining != want.Draining
 	}
-	nodes := lists[c.transport.all()][:clusterSize]
+	all := lists[c.transport.all()]
+	nodes := all[:min(clusterSize, len(all))]
 	return !slices.ContainsFunc(nodes, unknown) && !slices.ContainsFunc(lists[c.listing], unknown)
 }
 

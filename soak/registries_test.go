@@ -38,10 +38,12 @@ type registries struct {
 	kubernetesDoor string
 	namespace      *kubebed.Namespace
 	records        sync.Map // the latest discovery.Server, by its slice's name
+
+	written map[string]string // what etcd and Kubernetes hold, by etcd's key
 }
 
 func startRegistries(t *testing.T) *registries {
-	r := &registries{t: t, etcd: etcdbed.Start(t), consul: consulbed.Start(t)}
+	r := &registries{t: t, written: map[string]string{}, etcd: etcdbed.Start(t), consul: consulbed.Start(t)}
 	r.etcdDoor, r.consulDoor = testbed.StartProxy(t, r.etcd.Endpoint()), testbed.StartProxy(t, r.consul.Addr())
 	r.etcdClient = etcdbed.Connect(t, clientv3.Config{Endpoints: []string{r.etcdDoor.HostPort()}})
 	r.consulClient = r.consul.NewClient(r.consulDoor.HostPort(), "")
@@ -105,8 +107,11 @@ func (r *registries) set(lists map[listing][]discovery.Server) {
 		for _, s := range list {
 			record, err := discovery.MarshalRecord(s)
 			require.NoError(r.t, err)
-			r.etcd.Put(etcdKey(name, s), string(record))
-			r.putSlice(name, s)
+			if key := etcdKey(name, s); r.written[key] != string(record) {
+				r.etcd.Put(key, string(record))
+				r.putSlice(name, s)
+				r.written[key] = string(record)
+			}
 		}
 		r.consul.Set(string(name), list)
 	}
@@ -118,6 +123,7 @@ func etcdKey(name listing, s discovery.Server) string { return fmt.Sprintf("/%s/
 // dropFirst removes a list's first record, and returns the rest.
 func (r *registries) dropFirst(name listing, list []discovery.Server) []discovery.Server {
 	r.etcd.Delete(etcdKey(name, list[0]))
+	delete(r.written, etcdKey(name, list[0]))
 	r.consul.Set(string(name), list[1:])
 	r.namespace.DeleteSlice(sliceName(name, list[0]))
 	return list[1:]
@@ -128,6 +134,7 @@ func (r *registries) empty() (end func()) {
 	_, err := r.etcd.Client().Delete(r.t.Context(), "/", clientv3.WithPrefix())
 	require.NoError(r.t, err)
 	r.namespace.DeleteSlices()
+	clear(r.written)
 	agent := r.consul.Client().Agent()
 	require.NoError(r.t, agent.EnableNodeMaintenance(""))
 	return func() { require.NoError(r.t, agent.DisableNodeMaintenance()) }

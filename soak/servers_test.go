@@ -29,6 +29,8 @@ const (
 	overTLS  transport = "tls"
 	overWS   transport = "ws"
 	overLeaf transport = "leaf"
+	// overBalancer is TCP to one address, behind which are all the nodes.
+	overBalancer transport = "balancer"
 )
 
 var clientTransports = []transport{overTCP, overTLS, overWS}
@@ -45,9 +47,13 @@ func (over transport) seed() listing { return listing("seed-" + over) }
 
 // servers is a JetStream cluster in which each node has a password of its own.
 type servers struct {
-	t      *testing.T
-	nodes  []*node
-	routes routes
+	t       *testing.T
+	nodes   []*node
+	cluster *testbed.SplitCluster
+	// balancer's clients cannot know which node they reach, so every node takes
+	// the login of balancedUser too.
+	balancer         *testbed.Proxy
+	balancedPassword string
 	// doorsMu guards the nodes' doors for rewrite, which the clients call.
 	doorsMu sync.Mutex
 	// impostors are listed as TLS servers with a node's profile, ahead of the
@@ -63,6 +69,7 @@ type node struct {
 	*testbed.Server
 	name, password   string
 	client, ws, leaf *testbed.Proxy
+	balanced         *testbed.Proxy // the balancer's door, which keeps its address
 	draining         bool
 }
 
@@ -73,23 +80,29 @@ func startServers(t *testing.T, found *findings) *servers {
 	rotating := s.tls.Load().Clone()
 	rotating.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.tls.Load(), nil }
 
-	s.routes = startRoutes(t)
-	for i := range clusterSize {
-		n := &node{name: fmt.Sprint("n", i+1), password: rand.Text()}
-		n.Server = testbed.StartServer(t, testbed.Name(n.name), s.routes.join(i),
-			testbed.JetStream(t), testbed.TLS(rotating), testbed.WebSocket(t, testbed.WebSocketCompression()), testbed.LeafPort(t),
-			func(o *server.Options) {
-				o.CustomClientAuthentication = gate{n.name, n.password, found}
-				o.AllowNonTLS = true
-				// nats-server takes a negative grace period as leave to be this quick.
-				o.LameDuckGracePeriod, o.LameDuckDuration = -300*time.Millisecond, 350*time.Millisecond
-			})
+	s.balancedPassword = rand.Text()
+	passwords := map[string]string{}
+	s.cluster = testbed.StartSplitCluster(t, clusterSize,
+		testbed.JetStream(t), testbed.TLS(rotating), testbed.WebSocket(t, testbed.WebSocketCompression()), testbed.LeafPort(t),
+		func(o *server.Options) {
+			passwords[o.ServerName] = rand.Text()
+			o.CustomClientAuthentication = gate{o.ServerName, passwords[o.ServerName], s.balancedPassword, found}
+			o.AllowNonTLS = true
+			// nats-server takes a negative grace period as leave to be this quick.
+			o.LameDuckGracePeriod, o.LameDuckDuration = -300*time.Millisecond, 350*time.Millisecond
+		})
+	var behind []string
+	for _, member := range s.cluster.Nodes {
+		n := &node{Server: member, name: member.Name(), password: passwords[member.Name()], balanced: testbed.StartProxy(t, member.HostPort())}
 		n.openDoors(t)
-		s.nodes = append(s.nodes, n)
+		s.nodes, behind = append(s.nodes, n), append(behind, n.balanced.HostPort())
 	}
-	s.awaitMesh()
+	s.balancer = testbed.StartBalancer(t, behind...)
+	s.cluster.AwaitMesh(t)
 
-	watched := func(o *server.Options) { o.CustomClientAuthentication = gate{"an impostor", rand.Text(), found} }
+	watched := func(o *server.Options) {
+		o.CustomClientAuthentication = gate{"an impostor", rand.Text(), rand.Text(), found}
+	}
 	for _, disguise := range []testbed.Option{testbed.TLS(testbed.NewCA(t).ServerConfig()), testbed.Name("plain")} {
 		s.impostors = append(s.impostors, testbed.StartProxy(t, testbed.StartServer(t, watched, disguise).URL()))
 	}
@@ -99,14 +112,20 @@ func startServers(t *testing.T, found *findings) *servers {
 // replyOnlyUser may publish nothing but replies, as with allow_responses alone.
 const replyOnlyUser = "reply-only"
 
-// gate admits a server's own password, and reports any other login.
+// balancedUser is the user and the profile of the balancer's clients.
+const balancedUser = "balanced"
+
+// gate admits a server's own password and that of balancedUser, and reports any other login.
 type gate struct {
-	name, password string
-	found          *findings
+	name, password, balancedPassword string
+	found                            *findings
 }
 
 func (g gate) Check(c server.ClientAuthentication) bool {
 	login := c.GetOpts()
+	if login.Username == balancedUser && login.Password == g.balancedPassword {
+		return true
+	}
 	if login.Password != g.password {
 		g.found.add("%s was sent the login of %q", g.name, login.Username)
 	}
@@ -131,7 +150,7 @@ func (s *servers) rotate() {
 
 // profiles returns each node's settings, by its name.
 func (s *servers) profiles(over transport) map[string]discovery.Settings {
-	profiles := map[string]discovery.Settings{}
+	profiles := map[string]discovery.Settings{balancedUser: {Login: &discovery.Login{User: balancedUser, Password: s.balancedPassword}}}
 	for _, n := range s.nodes {
 		settings := discovery.Settings{Login: &discovery.Login{User: n.name, Password: n.password}}
 		if over == overTLS {
@@ -147,7 +166,7 @@ func (s *servers) profiles(over transport) map[string]discovery.Settings {
 
 // lists returns what the registries should hold.
 func (s *servers) lists() map[listing][]discovery.Server {
-	lists := map[listing][]discovery.Server{}
+	lists := map[listing][]discovery.Server{overBalancer.all(): {{URL: s.balancer.URL(), Name: "balancer", Profile: balancedUser}}}
 	for i, n := range s.nodes {
 		hub := n.leaf.URL()
 		if i == 0 {
@@ -200,7 +219,7 @@ func (s *servers) open() (count int) {
 // restart starts a node again, and waits until it has rejoined the others.
 func (s *servers) restart(n *node) {
 	n.Restart()
-	s.awaitMesh()
+	s.cluster.AwaitMesh(s.t)
 }
 
 // readdress gives nodes new addresses. The old ones refuse connections.
@@ -208,7 +227,9 @@ func (s *servers) readdress(nodes ...*node) {
 	s.doorsMu.Lock()
 	defer s.doorsMu.Unlock()
 	for _, n := range nodes {
-		n.eachDoor((*testbed.Proxy).Close)
+		n.client.Close()
+		n.ws.Close()
+		n.leaf.Close()
 		n.openDoors(s.t)
 	}
 }
@@ -223,6 +244,7 @@ func (n *node) eachDoor(do func(*testbed.Proxy)) {
 	do(n.client)
 	do(n.ws)
 	do(n.leaf)
+	do(n.balanced)
 }
 
 // kill stops the server without letting it flush anything to its clients.

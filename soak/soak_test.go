@@ -53,8 +53,9 @@ type world struct {
 	registries *registries
 	fleet      *fleet
 
-	step    string        // what is being done, for messages
-	slowest time.Duration // the longest that the fleet took to recover
+	step             string        // what is being done, for messages
+	slowest          time.Duration // the longest that the fleet took to recover
+	slowestPartition time.Duration // the longest that a client took to reach the larger side
 }
 
 func newWorld(t *testing.T) *world {
@@ -96,8 +97,8 @@ func (w *world) run(steps []step) {
 	for _, impostor := range w.servers.impostors {
 		require.Positive(w.t, impostor.Accepted(), "no client tried an impostor")
 	}
-	w.t.Logf("%d faults, slowest recovery %v, %d acknowledged messages, %s",
-		count, w.slowest.Round(time.Millisecond), acked, w.fleet.totals())
+	w.t.Logf("%d faults, slowest recovery %v, slowest to leave a partition %v, %d acknowledged messages, %s",
+		count, w.slowest.Round(time.Millisecond), w.slowestPartition.Round(time.Millisecond), acked, w.fleet.totals())
 }
 
 // list makes the registries list the servers as they now are.
@@ -107,11 +108,16 @@ func (w *world) list() { w.registries.set(w.servers.lists()) }
 // neighbour published after this call began.
 func (w *world) requireService() {
 	w.t.Helper()
+	w.requireServiceOf(func(*client) bool { return true })
+}
+
+func (w *world) requireServiceOf(chosen func(*client) bool) {
+	w.t.Helper()
 	start, marks := time.Now(), map[*client]int64{}
 	for _, c := range w.fleet.clients {
 		marks[c] = c.neighbour.published.Load()
 	}
-	w.requireAll("receives nothing", func(c *client) bool { return c.latest.Load() > marks[c] })
+	w.requireAll("receives nothing", func(c *client) bool { return !chosen(c) || c.latest.Load() > marks[c] })
 	w.slowest = max(w.slowest, time.Since(start))
 }
 

@@ -68,6 +68,9 @@ func (f *fleet) subscribe(c *client) {
 // receive checks a message that reached c, and returns its number.
 func (f *fleet) receive(c *client, m *nats.Msg) (number int64) {
 	f.received.Add(1)
+	if c.transport == overBalancer { // Its events name the balancer, and not the node.
+		c.arrive(c.node())
+	}
 	var sender int
 	if _, err := fmt.Sscan(string(m.Data), &sender, &number); err != nil || !bytes.Equal(m.Data, payload(sender, number)) {
 		f.found.add("%s got a damaged message: %q\n%s", c.name, m.Data, c.history())
@@ -98,7 +101,7 @@ func (f *fleet) createStream() {
 func (c *client) store(ctx context.Context) {
 	js, _ := jetstream.New(c.Conn) // only an option can fail
 	number := 0
-	every(ctx, 400*time.Millisecond, func() {
+	every(ctx, time.Second, func() {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		number++

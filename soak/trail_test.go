@@ -15,7 +15,8 @@ import (
 // followTrails notes which nodes each client is on, until end.
 func (f *fleet) followTrails() (end func()) {
 	for _, c := range f.clients {
-		c.setTrail([]string{c.snapshot().Current.Profile})
+		c.setTrail([]string{})
+		c.arrive(c.node())
 	}
 	return func() {
 		for _, c := range f.clients {
@@ -33,7 +34,7 @@ func (c *client) setTrail(trail []string) {
 func (c *client) arrive(node string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.trail != nil {
+	if c.trail != nil && node != "" {
 		c.trail = slices.Compact(append(c.trail, node))
 	}
 }

@@ -65,3 +65,17 @@ func (c *SplitCluster) Heal() {
 		route.Thaw()
 	}
 }
+
+// AwaitMesh waits until each pair of nodes has one route. After a restart both
+// ends dial, and messages can be lost until one of the two routes has closed.
+func (c *SplitCluster) AwaitMesh(tb testing.TB) {
+	tb.Helper()
+	n := len(c.Nodes)
+	Eventually(tb, func() bool {
+		open := 0
+		for _, route := range slices.Concat(c.routes...) {
+			open += route.Open()
+		}
+		return open == n*(n-1)/2 && !slices.ContainsFunc(c.Nodes, func(s *Server) bool { return s.NumRemotes() != n-1 })
+	}, "the cluster did not form a full mesh")
+}
