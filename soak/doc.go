@@ -14,6 +14,8 @@
 // Faults that take seconds, such as a partition, come in the first round of the
 // schedule and then in every eighth. A run waits much of the time, so a long one is
 // quicker as several processes, each with its own seed and with TMPDIR in memory.
+// Give them -dead-after 2s: clients that take a starved server for dead starve it further
+// with their handshakes.
 //
 // Servers are killed, frozen, put into lame duck mode, marked as draining and
 // replaced, certificates rotate, and connections are reset in mid-frame. Many

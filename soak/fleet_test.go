@@ -175,7 +175,7 @@ func (f *fleet) add(mode string, over transport, s *servers) (*client, failover.
 		Profiles:   s.profiles(over),
 		Gossip:     infogossip.Policy{Mode: infogossip.Off}, // unless rewritten, it leads around the proxies
 		Timeout:    attemptTimeout,
-		DeadAfter:  timeout,
+		DeadAfter:  *deadAfter,
 		MoveWindow: 100 * time.Millisecond,
 		Cooldown:   timeout,
 		MinBackoff: 20 * time.Millisecond,

@@ -17,9 +17,10 @@ import (
 )
 
 var (
-	seedFlag = flag.Uint64("seed", 0, "the schedule to replay; 0 picks one")
-	faults   = flag.Int("faults", len(serverFaults)+len(outages), "how many faults to inject, at least")
-	bound    = flag.Duration("bound", slowdown*20*time.Second, "how long a client may take to recover")
+	seedFlag  = flag.Uint64("seed", 0, "the schedule to replay; 0 picks one")
+	faults    = flag.Int("faults", len(serverFaults)+len(outages), "how many faults to inject, at least")
+	bound     = flag.Duration("bound", slowdown*20*time.Second, "how long a client may take to recover")
+	deadAfter = flag.Duration("dead-after", timeout, "the fleet's Config.DeadAfter")
 )
 
 func TestMain(m *testing.M) {
@@ -35,7 +36,7 @@ func TestSoak(t *testing.T) {
 		seed = rand.Uint64()
 	}
 	// Printed at once, since a panic or a timeout runs no clean-up.
-	replay := fmt.Sprintf("go test ./soak -v -timeout 1h -seed %d -faults %d", seed, *faults)
+	replay := fmt.Sprintf("go test ./soak -v -timeout 1h -seed %d -faults %d -dead-after %v", seed, *faults, *deadAfter)
 	fmt.Println("to replay this schedule:", replay)
 
 	before := measure(openSockets(t))
