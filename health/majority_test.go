@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/health"
 )
@@ -41,7 +42,7 @@ func TestMajorityKnowsARestartedServerByItsName(t *testing.T) {
 		{"abc", "bx", false},
 	} {
 		check := health.Majority()
-		assert.NoError(t, check.Run(t.Context(), reaching(c.before)))
+		require.NoError(t, check.Run(t.Context(), reaching(c.before)))
 		assert.Equal(t, c.passes, check.Run(t.Context(), reaching(c.after)) == nil, "%+v", c)
 	}
 }
