@@ -40,7 +40,7 @@ func requireEcho(t *testing.T, nc *nats.Conn, sub *nats.Subscription, s *testbed
 	require.NoError(t, err)
 }
 
-func inbox(t *testing.T, nc *nats.Conn) *nats.Subscription {
+func newInbox(t *testing.T, nc *nats.Conn) *nats.Subscription {
 	t.Helper()
 	sub, err := nc.SubscribeSync(nats.NewInbox())
 	require.NoError(t, err)
@@ -74,7 +74,7 @@ func TestOptionWorksWhereverItStands(t *testing.T) {
 			}
 			var calls list[string]
 			nc := plainConnect(t, "ws://ignored.invalid", slices.Insert(others(&calls), place, natsconn.Option(inOrder(listed...)))...)
-			sub := inbox(t, nc)
+			sub := newInbox(t, nc)
 			for _, s := range servers {
 				requireEcho(t, nc, sub, s)
 				connz, err := s.Connz(nil)
@@ -111,7 +111,7 @@ func TestOptionMovesAndTellsTheHandlers(t *testing.T) {
 			if tc.later == nil {
 				awaitAttached(t, nc, servers[0].URL())
 			}
-			sub := inbox(t, nc)
+			sub := newInbox(t, nc)
 			servers[0].LameDuck()
 			requireEcho(t, nc, sub, servers[1])
 			testbed.Eventually(t, func() bool { return len(calls.all()) >= len(tc.want) })
@@ -128,7 +128,7 @@ func TestOptionKeepsGossipThroughALoss(t *testing.T) {
 			t.Parallel()
 			servers := testbed.StartCluster(t, 2).Servers()
 			nc := plainConnect(t, servers[0].URL(), natsconn.Option(natsconn.Config{}), later)
-			sub := inbox(t, nc)
+			sub := newInbox(t, nc)
 			servers[0].Stop()
 			requireEcho(t, nc, sub, servers[1])
 		})
@@ -160,7 +160,7 @@ func TestOptionServesManyConnections(t *testing.T) {
 	var subs []*nats.Subscription
 	for _, nc := range conns {
 		awaitAttached(t, nc, a.URL())
-		subs = append(subs, inbox(t, nc))
+		subs = append(subs, newInbox(t, nc))
 	}
 	conns[0].Close()
 	conns[1].Close()
@@ -181,7 +181,7 @@ func TestOptionTakesURLsThatAreSetAfterIt(t *testing.T) {
 		options.Servers, options.NoRandomize = urls, true
 		nc, err := options.Connect()
 		require.NoError(t, err)
-		sub := inbox(t, nc)
+		sub := newInbox(t, nc)
 		requireEcho(t, nc, sub, a)
 		a.Stop()
 		requireEcho(t, nc, sub, b)
@@ -197,7 +197,7 @@ func TestOptionUsesADialerOnEitherSideOfIt(t *testing.T) {
 	option := natsconn.Option(inOrder(at(testbed.DeadURL(t))))
 	for _, opts := range [][]nats.Option{{dialer, option}, {option, dialer}, {nats.InProcessServer(s.Server), option}} {
 		nc := plainConnect(t, "", opts...)
-		requireEcho(t, nc, inbox(t, nc), s)
+		requireEcho(t, nc, newInbox(t, nc), s)
 	}
 }
 
@@ -238,7 +238,7 @@ func TestOptionReportsAFailedFirstConnect(t *testing.T) {
 	var tries atomic.Int32
 	nc := plainConnect(t, s.URL(), natsconn.Option(natsconn.Config{}), nats.RetryOnFailedConnect(true),
 		nats.ReconnectErrHandler(func(*nats.Conn, error) { tries.Add(1) }))
-	sub := inbox(t, nc)
+	sub := newInbox(t, nc)
 	testbed.Eventually(t, func() bool { return tries.Load() >= 3 })
 	s.Restart()
 	requireEcho(t, nc, sub, s)
