@@ -30,7 +30,8 @@ import (
 const preamble = `package manual
 
 import (
-	"cmp"; "context"; "errors"; "fmt"; "log"; "log/slog"; "net"; "net/http"; "net/url"; "os"; "slices"; "strings"; "testing"; "time"
+	"cmp"; "context"; "encoding/json"; "errors"; "fmt"; "io"; "log"; "log/slog"; "net"; "net/http"; "net/http/httptest"
+	"net/url"; "os"; "slices"; "strings"; "sync/atomic"; "testing"; "time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/nats-io/nats-server/v2/server"
@@ -71,8 +72,10 @@ var (
 	inventory    func(context.Context) (map[string][]byte, error)
 	newInventory func(host string) discovery.Backend
 	setInventory = discoverytest.Subject{}.Set
+	fetchServers func(ctx context.Context, url string) ([]discovery.Server, error)
+	httpBackend  func(url string, every time.Duration) discovery.Backend
 
-	serverURL, tenant, token, user, password string
+	serverURL, standbyURL, tenant, token, user, password string
 
 	// These stand for client-go's, which this module does not require.
 	restConfig *struct{ Host string }
@@ -195,6 +198,22 @@ func TestListFileExampleSkipsNothing(t *testing.T) {
 		servers, err := discovery.RefreshFrom(backend).Refresh(t.Context(), discovery.RefreshRequest{})
 		require.NoError(t, err)
 		assert.Len(t, servers, len(regexp.MustCompile(`(?m)^[^#\n]`).FindAllString(m[0], -1)))
+	}
+}
+
+func TestListExamplesSkipNothing(t *testing.T) {
+	for _, m := range examples(t, "docs/records.md", fenced("text")) {
+		servers, err := discovery.ParseRecords([]byte(m[0]))
+		require.NoError(t, err, m[0])
+		assert.Len(t, servers, strings.Count(m[0], "10.0."), m[0])
+	}
+}
+
+func TestCustomBackendSnippetsAreTheOnesThatRun(t *testing.T) {
+	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
+	run := words(readPage(t, "discovery/discoverytest/manual_test.go"))
+	for _, m := range examples(t, "docs/custom-backends.md", fenced("go")) {
+		assert.Contains(t, run, words(m[0]))
 	}
 }
 

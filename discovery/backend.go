@@ -55,6 +55,13 @@ func (n *named) Unwrap() Backend { return n.Backend }
 // Poll returns a Backend that calls list at once, and then again after each
 // pause of about every. Pauses are up to a tenth shorter, at random, so that a
 // fleet does not poll in step. An every of 0 means 10 seconds.
+//
+// An error from list ends the Watch, so the last list stands and is stale. The
+// exception is a [SkippedError] beside servers, whose records become warnings:
+// list may return the results of [ParseRecords] as they are.
+//
+// Each call has 30 seconds, and then counts as failed. A call that outlives its
+// context is left behind, so it may still run during the next one.
 func Poll(every time.Duration, list func(context.Context) ([]Server, error)) Backend {
 	if every == 0 {
 		every = 10 * time.Second
@@ -64,8 +71,12 @@ func Poll(every time.Duration, list func(context.Context) ([]Server, error)) Bac
 			return fmt.Errorf("%w: Poll needs a positive interval and a list function", ErrMisconfigured)
 		}
 		for {
-			servers, err := list(ctx)
-			if err != nil {
+			servers, err := pollOnce(ctx, list)
+			if skipped, ok := errors.AsType[*SkippedError](err); ok && len(servers) > 0 {
+				for _, record := range skipped.Records {
+					Warn(ctx, record)
+				}
+			} else if err != nil {
 				return err
 			}
 			update(servers)
@@ -74,6 +85,46 @@ func Poll(every time.Duration, list func(context.Context) ([]Server, error)) Bac
 			}
 		}
 	})
+}
+
+const (
+	// pollTimeout bounds one call of a list function.
+	pollTimeout = 30 * time.Second
+	// pollGrace is how long a cancelled call is waited for, so that a function
+	// that heeds its context does not outlive the Watch.
+	pollGrace = time.Second
+)
+
+var errPollTimeout = fmt.Errorf("no list within %s: %w", pollTimeout, context.DeadlineExceeded)
+
+func pollOnce(ctx context.Context, list func(context.Context) ([]Server, error)) ([]Server, error) {
+	call, cancel := context.WithTimeoutCause(ctx, pollTimeout, errPollTimeout)
+	defer cancel()
+	var (
+		servers []Server
+		err     error
+	)
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		servers, err = list(call)
+	}()
+
+	select {
+	case <-returned:
+	case <-call.Done():
+	}
+	switch {
+	case ctx.Err() != nil:
+		select {
+		case <-returned:
+		case <-time.After(pollGrace):
+		}
+		return nil, ctx.Err()
+	case call.Err() != nil:
+		return nil, errPollTimeout
+	}
+	return servers, err
 }
 
 func cloneList(list []Server) []Server {

@@ -3,6 +3,7 @@ package discovery_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -45,6 +46,59 @@ func TestPollEnds(t *testing.T) {
 	require.ErrorIs(t, discovery.Poll(time.Hour, list).Watch(ctx, func([]discovery.Server) { cancel() }), context.Canceled)
 	require.ErrorIs(t, discovery.Poll(-1, list).Watch(t.Context(), nil), discovery.ErrMisconfigured)
 	assert.ErrorIs(t, discovery.Poll(0, nil).Watch(t.Context(), nil), discovery.ErrMisconfigured)
+}
+
+func TestPollGivesUpOnACallThatHangs(t *testing.T) {
+	for name, hang := range map[string]func(call, test context.Context){
+		"until its deadline": func(call, _ context.Context) { <-call.Done() },
+		"for good":           func(_, test context.Context) { <-test.Done() },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls atomic.Int32
+			b := discovery.Poll(time.Hour, func(ctx context.Context) ([]discovery.Server, error) {
+				if calls.Add(1) == 1 {
+					hang(ctx, t.Context())
+				}
+				return []discovery.Server{{URL: "a"}}, nil
+			})
+			start := time.Now()
+			err := b.Watch(t.Context(), func([]discovery.Server) { t.Error("a late list was believed") })
+			require.ErrorIs(t, err, context.DeadlineExceeded, name)
+			assert.Equal(t, 30*time.Second, time.Since(start), name)
+
+			got, err := discovery.RefreshFrom(b).Refresh(t.Context(), discovery.RefreshRequest{})
+			require.NoError(t, err, name)
+			assert.Len(t, got, 1, name)
+		})
+	}
+}
+
+func TestPollWaitsBrieflyForACancelledCall(t *testing.T) {
+	for lasts, want := range map[time.Duration]time.Duration{time.Millisecond: time.Millisecond, time.Hour: time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			start := time.Now()
+			err := discovery.Poll(0, func(context.Context) ([]discovery.Server, error) {
+				cancel()
+				time.Sleep(lasts)
+				return nil, nil
+			}).Watch(ctx, nil)
+			require.ErrorIs(t, err, context.Canceled)
+			assert.Equal(t, want, time.Since(start))
+			time.Sleep(lasts)
+		})
+	}
+}
+
+func TestPollTurnsSkippedRecordsIntoWarnings(t *testing.T) {
+	var warnings []error
+	ctx := discovery.WithWarnings(t.Context(), func(err error) { warnings = append(warnings, err) })
+	b := discovery.Poll(0, func(context.Context) ([]discovery.Server, error) { return discovery.ParseRecords([]byte("a\nb:0")) })
+	got, err := discovery.RefreshFrom(b).Refresh(ctx, discovery.RefreshRequest{})
+	require.NoError(t, err)
+	assert.Equal(t, []discovery.Server{{URL: "nats://a:4222"}}, got)
+	require.Len(t, warnings, 1)
+	assert.ErrorContains(t, warnings[0], "skipped line 2: ")
 }
 
 func TestRefreshFrom(t *testing.T) {

@@ -1,7 +1,11 @@
 package discovery_test
 
 import (
+	"encoding/binary"
+	"errors"
+	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 
@@ -42,5 +46,34 @@ func FuzzParseRecord(f *testing.F) {
 			s.Labels = nil
 		}
 		require.Equal(t, s, again)
+	})
+}
+
+func FuzzParseRecords(f *testing.F) {
+	for _, list := range []string{
+		"a:1 # first\n\n[::1]:2\n{\"url\":\"b\"} // c\nbad url\n", "[\n\"a\",\n{\"url\":\"b\",\"port\":\"1\"},\n3,\n]", "# none", "\xff\xfea\x00",
+		`[{"targets":["a:1"],"labels":{"zone":1}}]`, "url\n\"a:1\", 'b:2';wss://c/d,e\n", "servers:\n- a", "{\n\"url\":\"a\",\"weight\":3.0\n}",
+	} {
+		f.Add(list)
+	}
+	f.Fuzz(func(t *testing.T, list string) {
+		want, err := discovery.ParseRecords([]byte(list))
+		if err != nil {
+			require.True(t, text.Printable(err.Error()), "%q", err)
+			_, partial := errors.AsType[*discovery.SkippedError](err)
+			require.Equal(t, partial, len(want) > 0, "bad records alone must not empty the list")
+		}
+		for _, s := range want {
+			require.NotContains(t, s.URL, "@")
+		}
+		if !utf8.ValidString(list) || strings.ContainsAny(list, "\r\x00") {
+			return
+		}
+		windows := "\ufeff" + strings.ReplaceAll(list, "\n", "\r\n")
+		for _, saved := range []string{windows, inUTF16(binary.LittleEndian, windows)} {
+			got, gotErr := discovery.ParseRecords([]byte(saved))
+			require.Equal(t, err, gotErr)
+			require.Equal(t, want, got)
+		}
 	})
 }

@@ -15,6 +15,8 @@ const (
 	// MaxServers is the length of the longest list. A longer one is refused,
 	// and the backend's last list stands.
 	MaxServers = 100_000
+	// MaxListSize is the size of the largest list that [ParseRecords] reads, in bytes.
+	MaxListSize = 16 << 20
 	// MaxRecordSize is the size of the largest record, in bytes.
 	MaxRecordSize = 64 << 10
 )
@@ -41,27 +43,30 @@ func ParseRecord(data []byte) (Server, error) {
 	if err := checkSize(data); err != nil {
 		return Server{}, err
 	}
-	var r record
-	switch data = bytes.TrimSpace(trimBOM(data)); {
+	switch data = bytes.TrimSpace(text.Decode(data)); {
 	case len(data) == 0:
 		return Server{}, errors.New("record is empty")
 	case data[0] == '{':
-		if err := json.Unmarshal(data, &r); err != nil {
-			return Server{}, describeJSON(err)
-		}
-		if r.URL == "" {
-			var err error
-			if r.URL, err = etcdEndpoint(data); err != nil {
-				return Server{}, err
-			}
-		}
+		return parseObject(data)
 	case bytes.ContainsAny(data, "\"\n"):
 		// Some other document. It may hold secrets, so it is not quoted.
 		return Server{}, errors.New("record is neither a JSON object nor one address")
-	default:
-		r.URL = string(data)
 	}
-	return r.server()
+	return record{URL: string(data)}.server()
+}
+
+func parseObject(data []byte) (Server, error) {
+	var w writtenRecord
+	if err := json.Unmarshal(data, &w); err != nil {
+		return Server{}, describeJSON(err)
+	}
+	if w.URL == "" {
+		var err error
+		if w.URL, err = etcdEndpoint(data); err != nil {
+			return Server{}, err
+		}
+	}
+	return w.server()
 }
 
 // etcdEndpoint returns the address in an object of etcd's naming format, if it
@@ -128,6 +133,9 @@ func (r record) server() (Server, error) {
 	if addr.User != nil {
 		return Server{}, fmt.Errorf("record for %s holds credentials: name a profile instead", addr.Key())
 	}
+	if addr.Host == "null" || addr.Host == "undefined" {
+		return Server{}, fmt.Errorf("record has the host %q, which is what a template writes for a missing value", addr.Host)
+	}
 	if r.Weight < 0 {
 		return Server{}, fmt.Errorf(`record for %s: "weight" is negative`, addr.Key())
 	}
@@ -167,5 +175,3 @@ func describeJSON(err error) error {
 	}
 	return fmt.Errorf("record is not valid JSON: %w", err)
 }
-
-func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }

@@ -16,13 +16,22 @@ func TestParseRecord(t *testing.T) {
 		data string
 		want discovery.Server
 	}{
-		"bare host":          {"A", plain},
-		"URL":                {"tls://a:1", discovery.Server{URL: "tls://a:1"}},
-		"IPv6":               {"[::1]:1", discovery.Server{URL: "nats://[::1]:1"}},
-		"BOM and CRLF":       {"\ufeffa:4222\r\n\r\n", plain},
-		"JSON, as saved":     {"\ufeff\r\n{\r\n\"URL\": \"a\"\r\n}\r\n", plain},
-		"at the limit":       {"a" + strings.Repeat(" ", discovery.MaxRecordSize-1), plain},
-		"code-only, unknown": {`{"url":"a","source":"x","Settings":{"TLSFirst":true,"Login":{"Token":"t"}},"new":1}`, plain},
+		"bare host":           {"A", plain},
+		"URL":                 {"tls://a:1", discovery.Server{URL: "tls://a:1"}},
+		"IPv6":                {"[::1]:1", discovery.Server{URL: "nats://[::1]:1"}},
+		"BOM and CRLF":        {"\ufeffa:4222\r\n\r\n", plain},
+		"JSON, as saved":      {"\ufeff\r\n{\r\n\"URL\": \"a\"\r\n}\r\n", plain},
+		"at the limit":        {"a" + strings.Repeat(" ", discovery.MaxRecordSize-1), plain},
+		"code-only, unknown":  {`{"url":"a","source":"x","Settings":{"TLSFirst":true,"Login":{"Token":"t"}},"new":1}`, plain},
+		"port apart":          {`{"url":"a","port":5222}`, discovery.Server{URL: "nats://a:5222"}},
+		"port apart, quoted":  {`{"url":"wss://[::1]/x:1","Port":"8443"}`, discovery.Server{URL: "wss://[::1]:8443/x:1"}},
+		"port in both":        {`{"url":"a:4222","port":"http"}`, plain},
+		"port left open":      {`{"url":"a","port":null}`, plain},
+		"another tool's port": {`{"url":"a","port":{"http":8222}}`, plain},
+		"loose types": {
+			`{"url":"a","zone":1,"priority":"-1","weight":3.0,"draining":"true","labels":{"rack":7,"ssd":true}}`,
+			discovery.Server{URL: plain.URL, Zone: "1", Priority: -1, Weight: 3, Draining: true, Labels: map[string]string{"rack": "7", "ssd": "true"}},
+		},
 		"every field": {
 			`{"url":"a","name":"n","zone":"zürich","priority":-1,"weight":2,"draining":true,"profile":"p","labels":{"k":"v"}}`,
 			discovery.Server{
@@ -44,6 +53,13 @@ func TestParseRecordRefuses(t *testing.T) {
 		{`{"url":"a"`, "not valid JSON at byte 10"},
 		{`{"url":"a"} x`, "not valid JSON"},
 		{`{"url":"a","weight":"hunter2"}`, `field "weight" cannot be a JSON string`},
+		{`{"url":"a","weight":2.5}`, `field "weight" cannot be a JSON number 2.5`},
+		{`{"url":"a","draining":"hunter2"}`, `field "draining" cannot be a JSON string`},
+		{`{"url":"a","zone":["hunter2"]}`, `field "zone" cannot be a JSON array`},
+		{`{"url":"a","port":65536}`, `"port" must be a number`},
+		{`{"url":"u:hunter2@a","port":1}`, "holds credentials"},
+		{`{"url":"hunter2@a","port":1}`, "holds credentials"},
+		{"null", "what a template writes"},
 		{`{"url":"a","weight":-1}`, `"weight" is negative`},
 		{`{"url":"a","name":"\u001b"}`, `"name" has a control character`},
 		{`{"url":"a","zone":"\n"}`, `"zone" has a control character`},

@@ -2,7 +2,7 @@
 //
 // A [Backend] supplies lists of [Server] values; its subpackages hold the
 // built-in ones. A [Refresher] is the source of last resort. This package
-// needs nothing outside the standard library, so writing a backend is cheap.
+// imports no registry's client, so writing a backend is cheap.
 package discovery
 
 import (

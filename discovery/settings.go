@@ -10,6 +10,8 @@ import (
 	"net"
 	"os"
 	"strings"
+
+	"github.com/natscout/natscout/internal/text"
 )
 
 // Settings says how to connect to one server. The zero value is the default:
@@ -79,7 +81,7 @@ func TLSFiles(caFile, certFile, keyFile string) func(context.Context, Server) (*
 				return nil, fmt.Errorf("CA file: %w", err)
 			}
 			cfg.RootCAs = x509.NewCertPool()
-			if !cfg.RootCAs.AppendCertsFromPEM(trimBOM(pem)) {
+			if !cfg.RootCAs.AppendCertsFromPEM(text.Decode(pem)) {
 				return nil, fmt.Errorf("CA file %q holds no PEM certificate", caFile)
 			}
 		}
@@ -103,7 +105,7 @@ func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	return tls.X509KeyPair(trimBOM(cert), trimBOM(key))
+	return tls.X509KeyPair(text.Decode(cert), text.Decode(key))
 }
 
 // Login holds the credentials for one server. However it is printed, logged or

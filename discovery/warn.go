@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/natscout/natscout/internal/text"
 )
@@ -36,3 +37,29 @@ func (e *RecordError) Error() string {
 
 // Unwrap returns the cause.
 func (e *RecordError) Unwrap() error { return e.Err }
+
+// SkippedError is what [ParseRecords] returns beside the servers of a list from
+// which it left records out.
+type SkippedError struct {
+	// Records are in the order of the list. Each Place is a line, as "line 3".
+	Records []*RecordError
+}
+
+func (e *SkippedError) Error() string {
+	switch len(e.Records) {
+	case 0:
+		return "skipped no record"
+	case 1:
+		return e.Records[0].Error()
+	}
+	return fmt.Sprintf("%s (and %d more)", e.Records[0], len(e.Records)-1)
+}
+
+// Unwrap returns the Records.
+func (e *SkippedError) Unwrap() []error {
+	errs := make([]error, len(e.Records))
+	for i, record := range e.Records {
+		errs[i] = record
+	}
+	return errs
+}

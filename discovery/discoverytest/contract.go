@@ -17,6 +17,10 @@ type Subject struct {
 	// Set makes the registry hold exactly these servers. Their URLs have the
 	// form nats://127.0.0.N:4222 and are never dialled; each has a Priority.
 	Set func(servers []discovery.Server)
+	// Break makes the registry fail until the next Set, as by answering with an
+	// error. It adds the check that an outage ends Watch with an error, and is
+	// not passed on as an empty list.
+	Break func()
 
 	// Fixed is for a backend whose list is final. It is given in place of
 	// Backend and Set, and leaves out the checks that change a list.
@@ -31,11 +35,18 @@ type Subject struct {
 
 // Contract tests that a backend keeps the rules of [discovery.Backend]. It runs
 // a subtest each for the first list, adding, changing and removing a server, an
-// empty list, cancellation, a restart, two watches at once, and leaks.
+// empty list, cancellation, a restart, two watches at once, leaks, and an outage
+// if the Subject has Break.
+//
+// It waits for the backend to notice several changes, so give a backend that
+// polls an interval of milliseconds.
 func Contract(t *testing.T, s Subject) {
 	t.Helper()
 	if (s.Fixed == nil) == (s.Backend == nil) || (s.Backend == nil) != (s.Set == nil) {
 		t.Fatal("discoverytest: a Subject needs either Backend and Set, or Fixed")
+	}
+	if s.Break != nil && s.Set == nil {
+		t.Fatal("discoverytest: Break needs Set, which ends the outage")
 	}
 	for _, c := range s.checks() {
 		// Set may stop the test that it belongs to, so it runs in that test.
@@ -64,6 +75,9 @@ func (s Subject) checks() []check {
 		if !s.NoPriority {
 			checks = append(checks, check{"change", s.follows(server(1, 7), server(2, 2))})
 		}
+	}
+	if s.Break != nil {
+		checks = append(checks, check{"outage", s.outage})
 	}
 	return append(checks,
 		check{"cancellation", s.cancellation},
@@ -140,6 +154,38 @@ func (s Subject) restart(ctx context.Context) error {
 	}
 	s.Set([]discovery.Server{server(3, 3)})
 	return s.during(ctx, b, []discovery.Server{server(3, 3)}, nil)
+}
+
+// outage checks a Watch that is running when the registry breaks, one that
+// begins while it is broken, and the recovery.
+func (s Subject) outage(ctx context.Context) error {
+	b := s.prepare()
+	err := s.during(ctx, b, initial(), func(w *watch) error {
+		w.forgetEarlierLists()
+		s.Break()
+		return w.awaitFailure(initial())
+	})
+	if err != nil {
+		return fmt.Errorf("when the registry broke: %w", err)
+	}
+
+	w := s.watch(ctx, b)
+	if err := errors.Join(w.awaitFailure(initial()), w.stop()); err != nil {
+		return fmt.Errorf("while the registry was broken: %w", err)
+	}
+
+	// A backend may remember an error for a while, so it is retried as a
+	// connection would.
+	s.Set(initial())
+	for deadline := time.Now().Add(s.Timeout); ; time.Sleep(10 * time.Millisecond) {
+		err := s.during(ctx, b, initial(), nil)
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("after the registry's repair: %w", err)
+		}
+	}
 }
 
 func (s Subject) twoWatches(ctx context.Context) error {

@@ -24,14 +24,18 @@ func setter(b *Backend) func([]discovery.Server) {
 	return func(servers []discovery.Server) { b.Set(servers...) }
 }
 
+func breaker(b *Backend) func() {
+	return func() { b.Fail(errors.New("down")) }
+}
+
 func TestBackendsKeepTheContract(t *testing.T) {
 	t.Run("hand-driven", func(t *testing.T) {
 		var b Backend
-		Contract(t, Subject{Backend: &b, Set: setter(&b)})
+		Contract(t, Subject{Backend: &b, Set: setter(&b), Break: breaker(&b)})
 	})
 	t.Run("Share", func(t *testing.T) {
 		var b Backend
-		Contract(t, Subject{Backend: discovery.Share(&b), Set: setter(&b)})
+		Contract(t, Subject{Backend: discovery.Share(&b), Set: setter(&b), Break: breaker(&b)})
 	})
 	t.Run("Poll", func(t *testing.T) {
 		var list atomic.Pointer[[]discovery.Server]
@@ -121,6 +125,24 @@ func TestContractFailsBrokenBackends(t *testing.T) {
 				checks = Subject{Backend: &sound, Set: setter(&sound), Timeout: 50 * time.Millisecond}.checks()
 				require.NoError(t, checks[i].run(t.Context()))
 			})
+		})
+	}
+}
+
+func TestContractFailsBackendsThatHideAnOutage(t *testing.T) {
+	for want, onError := range map[string]func(context.Context, update, error) error{
+		"got the list []":      func(ctx context.Context, u update, _ error) error { u(nil); <-ctx.Done(); return ctx.Err() },
+		"got the list [];":     func(_ context.Context, u update, err error) error { u(nil); return err },
+		"makes the list final": func(context.Context, update, error) error { return nil },
+		"without an error":     func(ctx context.Context, _ update, _ error) error { <-ctx.Done(); return ctx.Err() },
+		"no retry can mend":    func(context.Context, update, error) error { return discovery.ErrMisconfigured },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var b Backend
+			faulty := discovery.BackendFunc(func(ctx context.Context, u update) error { return onError(ctx, u, b.Watch(ctx, u)) })
+			checks := Subject{Backend: faulty, Set: setter(&b), Break: breaker(&b)}.checks()
+			i := slices.IndexFunc(checks, func(c check) bool { return c.name == "outage" })
+			require.ErrorContains(t, checks[i].run(t.Context()), want)
 		})
 	}
 }

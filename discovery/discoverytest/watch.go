@@ -2,6 +2,7 @@ package discoverytest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -18,8 +19,9 @@ type watch struct {
 	returned chan struct{}
 	err      error // of Watch, once returned is closed
 
-	mu   sync.Mutex
-	last []string // nil before the first update
+	mu    sync.Mutex
+	last  []string   // nil before the first update
+	lists [][]string // each list that differed from the one before
 }
 
 func (s Subject) watch(ctx context.Context, b discovery.Backend) *watch {
@@ -30,7 +32,10 @@ func (s Subject) watch(ctx context.Context, b discovery.Backend) *watch {
 		w.err = b.Watch(ctx, func(servers []discovery.Server) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			w.last = s.summary(servers)
+			list := s.summary(servers)
+			if w.last == nil || !slices.Equal(list, w.last) {
+				w.last, w.lists = list, append(w.lists, list)
+			}
 			select {
 			case w.updated <- struct{}{}:
 			default:
@@ -73,6 +78,43 @@ func (w *watch) await(want []discovery.Server) error {
 			problem = fmt.Sprintf("Watch returned (error: %v)", w.err)
 		case <-timeout:
 			problem = w.subject.Timeout.String() + " passed"
+		}
+	}
+}
+
+func (w *watch) forgetEarlierLists() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lists = nil
+}
+
+// awaitFailure waits until Watch returns an error that is worth a retry. Until
+// then it may deliver no list but the one that the registry held.
+func (w *watch) awaitFailure(held []discovery.Server) error {
+	allowed, timeout := w.subject.summary(held), time.After(w.subject.Timeout)
+	for returned := false; ; {
+		w.mu.Lock()
+		lists := w.lists
+		w.mu.Unlock()
+		for _, list := range lists {
+			if !slices.Equal(list, allowed) {
+				return fmt.Errorf("got the list %v; want an error, so that the last list stands", list)
+			}
+		}
+		switch {
+		case returned && w.err == nil:
+			return errors.New("got nil from Watch, which makes the list final; want an error")
+		case returned && errors.Is(w.err, discovery.ErrMisconfigured):
+			return fmt.Errorf("got an error that says no retry can mend it: %w", w.err)
+		case returned:
+			return nil
+		}
+		select {
+		case <-w.updated:
+		case <-w.returned:
+			returned = true
+		case <-timeout:
+			return fmt.Errorf("%s passed without an error from Watch", w.subject.Timeout)
 		}
 	}
 }

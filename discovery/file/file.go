@@ -9,10 +9,10 @@
 //
 //	[{"url": "nats://10.0.0.1:4222", "zone": "a"}, "10.0.0.2:4222"]
 //
-// A record that [discovery.ParseRecord] refuses is skipped and reported, and
-// the rest stand. A file that is missing, blank, not valid JSON or made of bad
-// records alone is an error, so the last list stands. To list no servers,
-// write [] or a comment.
+// [discovery.ParseRecords] reads the file. A bad record is skipped and
+// reported, and the rest stand. A file that is missing, blank, not valid JSON
+// or made of bad records alone is an error, so the last list stands. To list no
+// servers, write [] or a # comment.
 package file
 
 import (
@@ -25,9 +25,6 @@ import (
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/text"
 )
-
-// maxSize is the size of the largest file, in bytes.
-const maxSize = 16 << 20
 
 // Option adjusts the backend that [New] returns.
 type Option func(*backend)

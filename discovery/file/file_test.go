@@ -73,6 +73,7 @@ func TestContract(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "servers")
 			discoverytest.Contract(t, discoverytest.Subject{
 				Backend: New(path, tc.opts...),
+				Break:   func() { replace(t, path, "null") },
 				Set: func(servers []discovery.Server) {
 					var records []string
 					for _, s := range servers {
@@ -156,7 +157,7 @@ func TestUnreadable(t *testing.T) {
 	dir := t.TempDir()
 	huge := filepath.Join(dir, "huge")
 	write(t, huge, "")
-	require.NoError(t, os.Truncate(huge, maxSize+1))
+	require.NoError(t, os.Truncate(huge, discovery.MaxListSize+1))
 
 	require.Equal(t, dir+": is a directory", testbed.Receive(t, watch(t, New(dir))))
 	require.Equal(t, huge+": is over the limit of 16 MiB", testbed.Receive(t, watch(t, New(huge))))

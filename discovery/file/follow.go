@@ -3,7 +3,6 @@ package file
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/natscout/natscout/discovery"
@@ -46,7 +45,7 @@ func (b *backend) follow(ctx context.Context, update func([]discovery.Server)) e
 		case !bytes.Equal(seen.data, reported):
 			reported = seen.data
 			for _, s := range list.skipped {
-				discovery.Warn(ctx, &discovery.RecordError{Place: fmt.Sprintf("line %d of %s", s.line, b.path), Err: s.err})
+				discovery.Warn(ctx, &discovery.RecordError{Place: s.Place + " of " + b.path, Err: s.Err})
 			}
 			update(list.servers)
 		}

@@ -2,6 +2,7 @@ package file
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -9,15 +10,25 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/text"
 )
 
-var errTooLarge = fmt.Errorf("is over the limit of %d MiB", maxSize>>20)
+var errTooLarge = fmt.Errorf("is over the limit of %d MiB", discovery.MaxListSize>>20)
 
 // version is what one read of the file found.
 type version struct {
 	data     []byte
 	modified time.Time
 	err      error
+}
+
+// listing is what a file holds.
+type listing struct {
+	servers []discovery.Server
+	skipped []*discovery.RecordError
+	whole   bool // it is a JSON array, whose end proves that no part is missing
 }
 
 func (v version) equal(w version) bool {
@@ -31,7 +42,16 @@ func (v version) parse() (listing, error) {
 	if v.err != nil {
 		return listing{}, v.err
 	}
-	return parse(v.data)
+	servers, err := discovery.ParseRecords(v.data)
+	list := listing{servers: servers}
+	if e, ok := errors.AsType[*discovery.SkippedError](err); ok {
+		list.skipped = e.Records
+	} else if err != nil {
+		return listing{}, err
+	}
+	content := bytes.TrimSpace(text.Decode(v.data))
+	list.whole = bytes.HasPrefix(content, []byte("[")) && json.Valid(content)
+	return list, nil
 }
 
 func read(path string) version {
@@ -49,14 +69,14 @@ func read(path string) version {
 		return version{err: errors.New("is a directory")}
 	case !info.Mode().IsRegular():
 		return version{err: errors.New("is not a regular file")}
-	case info.Size() > maxSize:
+	case info.Size() > discovery.MaxListSize:
 		return version{err: errTooLarge}
 	}
-	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	data, err := io.ReadAll(io.LimitReader(f, discovery.MaxListSize+1))
 	if err != nil {
 		return version{err: err}
 	}
-	if len(data) > maxSize {
+	if len(data) > discovery.MaxListSize {
 		return version{err: errTooLarge}
 	}
 	info, err := f.Stat() // again, so that a write during the read shows

@@ -202,7 +202,7 @@ func (a *consulAgent) currentToken() (string, error) {
 			return "", fmt.Errorf("the Consul token file: %s", text.Excerpt(err.Error()))
 		}
 	}
-	token := cmp.Or(strings.TrimSpace(strings.TrimPrefix(string(stored), "\ufeff")), strings.TrimSpace(a.token))
+	token := cmp.Or(strings.TrimSpace(string(text.Decode(stored))), strings.TrimSpace(a.token))
 	if !text.Printable(token) {
 		return "", errors.New("the Consul token has a control character")
 	}

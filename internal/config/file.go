@@ -15,8 +15,6 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats-server/v2/conf"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/natscout/natscout/internal/text"
 )
@@ -84,8 +82,8 @@ func read(path string, budget *int) ([]byte, error) {
 
 // decode drops a byte order mark, and turns UTF-16 that has one into UTF-8.
 func decode(path string, raw []byte) ([]byte, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	if err != nil || bytes.IndexByte(data, 0) >= 0 {
+	data := text.Decode(raw)
+	if bytes.IndexByte(data, 0) >= 0 {
 		return nil, Place{File: path}.Errorf("this is not text: save it as UTF-8")
 	}
 	return data, nil

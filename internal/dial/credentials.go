@@ -2,6 +2,7 @@ package dial
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/proto"
+	"github.com/natscout/natscout/internal/text"
 )
 
 const maxCredsFile = 1 << 20
@@ -155,19 +157,28 @@ func readCreds(path string) (jwt, seed string, err error) {
 	if len(data) > maxCredsFile {
 		return "", "", fmt.Errorf("is larger than %d bytes", maxCredsFile)
 	}
+	return parseCreds(data)
+}
 
-	// Both values stand alone on their lines, amid banners and prose. Going by
-	// their shape also reads files whose line ends or banners an editor changed.
-	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte("\ufeff"))) {
-		switch line = bytes.TrimSpace(line); {
-		case jwt == "" && bytes.HasPrefix(line, []byte("eyJ")):
+// parseCreds returns no JWT for a file with only a seed.
+func parseCreds(data []byte) (jwt, seed string, err error) {
+	decoded := text.Decode(data)
+	defer clear(decoded)
+
+	// nkeys is given one line at a time. It refuses a whole file once an editor
+	// has indented it or changed its banners, and such files must keep working.
+	for line := range bytes.Lines(decoded) {
+		line = bytes.TrimSpace(line)
+		if jwt == "" && bytes.HasPrefix(line, []byte("eyJ")) {
 			jwt = string(line)
-		case seed == "" && bytes.HasPrefix(line, []byte("SU")) && !bytes.ContainsRune(line, ' '):
-			seed = string(line)
+		}
+		if key, err := nkeys.ParseDecoratedUserNKey(line); err == nil {
+			key.Wipe()
+			seed = cmp.Or(seed, string(line))
 		}
 	}
 	if seed == "" {
-		return "", "", errors.New("holds no user nkey seed")
+		return "", "", errors.New("holds no user nkey seed, or a damaged one")
 	}
 	return jwt, seed, nil
 }

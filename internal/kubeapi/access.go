@@ -110,7 +110,7 @@ func readWord(what, path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s: %s", what, text.Excerpt(err.Error()))
 	}
-	words := strings.Fields(strings.TrimPrefix(string(data), "\ufeff"))
+	words := strings.Fields(string(text.Decode(data)))
 	if len(words) != 1 || !text.Printable(words[0]) {
 		return "", fmt.Errorf("%s %s must hold one word of text", what, text.Excerpt(path))
 	}

@@ -1,4 +1,5 @@
-// Package text makes strings from registries and peers safe to print.
+// Package text turns the bytes of files into text, and makes strings from
+// registries and peers safe to print.
 package text
 
 import (

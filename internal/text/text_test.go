@@ -35,3 +35,19 @@ func TestExcerpt(t *testing.T) {
 		assert.Equal(t, want, text.Excerpt(in))
 	}
 }
+
+func TestDecode(t *testing.T) {
+	for in, want := range map[string]string{
+		"":                      "",
+		"é\r\n":                 "é\r\n",
+		"caf\xe9":               "caf\xe9",
+		"a\x00":                 "a\x00",
+		"\ufeff":                "",
+		"\ufeffé":               "é",
+		"\xff\xfea\x00\xe9\x00": "aé",
+		"\xfe\xff\x00a\x00\xe9": "aé",
+		"\xff\xfea\x00b":        "a\ufffd",
+	} {
+		assert.Equal(t, want, string(text.Decode([]byte(in))), "%q", in)
+	}
+}
