@@ -89,7 +89,7 @@ type listParser struct {
 
 	array    bool  // the list is a JSON array
 	table    bool  // a heading has named several columns
-	yamlKey  bool  // the last line ended in a colon
+	keyLine  int   // the last line of addresses, if it ended in a colon
 	expanded int64 // the bytes of labels that have been copied to targets
 }
 

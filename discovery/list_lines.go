@@ -29,12 +29,12 @@ var (
 var (
 	columnName  = regexp.MustCompile(`^(?i)((nats|server|host|ip)[_-]?)?(ur[il]s?|addr|address(es)?|endpoints?|hostnames?|ips?|ports?)$|^(?i)(hosts?|(nats[_-])?(servers|nodes))$`)
 	placeholder = regexp.MustCompile(`^(?i)(nil|none|nan|true|false|[-_.]+)$`)
-	yamlKey     = regexp.MustCompile(`^[A-Za-z_-]+:$`)
+	indented    = regexp.MustCompile(`^\n[ \t]+\S`)
 	// urlStart matches the separator before a second URL.
 	urlStart = regexp.MustCompile(`^(?i)[,;]["']?(nats|tls|wss?)://`)
 )
 
-const quotes = "\"'`‘’“”"
+const quotes = `"'‘’“”`
 
 func isSeparator(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }
 
@@ -42,10 +42,13 @@ func isSeparator(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r
 func (p *listParser) readAddresses() error {
 	line := uncomment(p.takeLine())
 	yamlItem := strings.HasPrefix(line, "- ")
-	if yamlItem && p.yamlKey {
-		return fmt.Errorf("line %d: %w", p.line-1, errYAML)
+	if yamlItem && p.keyLine > 0 {
+		return fmt.Errorf("line %d: %w", p.keyLine, errYAML)
 	}
-	p.yamlKey = strings.HasSuffix(line, ":")
+	p.keyLine = 0
+	if strings.HasSuffix(line, ":") {
+		p.keyLine = p.line
+	}
 	switch {
 	case yamlItem:
 		return p.skip(p.line, errYAML)
@@ -157,7 +160,7 @@ func (p *listParser) checkItems(items []string, spaced bool) error {
 	switch {
 	case p.table && len(items) > 1:
 		return errTable
-	case has(isYAMLKey):
+	case len(items) > 0 && p.isYAMLKey(items[0], spaced):
 		return errYAML
 	case has(isNumber):
 		return errNumber
@@ -169,6 +172,17 @@ func (p *listParser) checkItems(items []string, spaced bool) error {
 		return errProse
 	}
 	return nil
+}
+
+// isYAMLKey tells a key, or a title such as "Production:", from a host whose
+// port was left out.
+func (p *listParser) isYAMLKey(item string, hasValue bool) bool {
+	name, ok := strings.CutSuffix(item, ":")
+	if !ok || isAddress(name) {
+		return false
+	}
+	return hasValue || columnName.MatchString(name) || indented.MatchString(p.rest) ||
+		isPlainName(name) && name != strings.ToLower(name)
 }
 
 // isAddress reports whether an item is more than a short host name.
@@ -184,8 +198,6 @@ func isPlainName(item string) bool {
 }
 
 func isNumber(item string) bool { return strings.Trim(item, "0123456789") == "" }
-
-func isYAMLKey(item string) bool { return strings.HasSuffix(item, ":") && yamlKey.MatchString(item) }
 
 func isMalformed(item string) bool {
 	_, err := address.Parse(item)

@@ -63,6 +63,9 @@ func TestBadRecordsAreSkipped(t *testing.T) {
 		"\n\nNATS servers\na":                              "heading",
 		"\n\nhost,port\na":                                 "table",
 		"\n\nservers:\n  a":                                "YAML",
+		"\n\nProduction:\na":                               "heading",
+		"\n\ndc1:\n  a":                                    "YAML",
+		"\n\n```json\na":                                   "not a valid name",
 		"\n\n---\na":                                       "template",
 		"\n\nExported 2026-01-01\na":                       "words",
 		"a\n\n10.0.0.1:4222 eu-west-1":                     "words",
@@ -153,6 +156,7 @@ func TestListsAsPeopleWriteThem(t *testing.T) {
 		"# list\n[\n\"a1\", # one\n// \"c3\",\n\"b2\",\n] # end":            both,
 		`[{"targets":["a1"]},{"targets":[]},"b2"]`:                          both,
 		`[{"url":"a1","targets":["c3"]},"b2"]`:                              both,
+		"nats:\nb2":                                                         "[nats://nats:4222 nats://b2:4222]",
 		"a1:\nb2":                                                           both,
 
 		"nats1":                     "[nats://nats1:4222]",
