@@ -137,7 +137,7 @@ func TestFlushFailsIfAReplyIsLostWithTheOldServer(t *testing.T) {
 	t.Parallel()
 	nodes := testbed.StartCluster(t, 2).Servers()
 	old := testbed.StartProxy(t, nodes[0].URL())
-	c := connect(t, inOrder(at(old.URL()), at(nodes[1].URL())))
+	c := connect(t, inOrder(at(old.URL()), at(nodes[1].URL())), nats.IgnoreDiscoveredServers())
 	requests, err := c.SubscribeSync("ask")
 	require.NoError(t, err)
 	require.NoError(t, c.PublishRequest("ask", "answer", nil))

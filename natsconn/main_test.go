@@ -157,6 +157,7 @@ func TestLightImports(t *testing.T) {
 		// nats.go, and what it links itself.
 		"github.com/nats-io/nats.go", "github.com/nats-io/nkeys", "github.com/nats-io/nuid",
 		"github.com/klauspost/compress", "golang.org/x/crypto", "golang.org/x/sys",
-		"github.com/gobwas/ws", "github.com/gobwas/httphead",
+		// WebSocket frames, and the byte order mark of a file.
+		"github.com/gobwas/ws", "github.com/gobwas/httphead", "golang.org/x/text",
 	}, modules)
 }

@@ -27,11 +27,13 @@ func newOptionConn(d *optionDialer, b *bridge, stream *switchover.Conn) *optionC
 	return c
 }
 
-// attach gives the bridge its Conn.
+// attach gives the bridge its Conn. nats.go refuses the pool if it is closed, or if it was
+// given ws:// URLs after the Option and so would upgrade each connection that a bridge dials.
 func (c *optionConn) attach(nc *nats.Conn) {
-	c.bridge.nc.Store(nc)
-	c.bridge.notices.turnOn()
-	_ = nc.SetServerPool(pool(c.Conn)) // It fails only once closed.
+	if err := nc.SetServerPool(pool(c.Conn)); err == nil {
+		c.bridge.nc.Store(nc)
+		c.bridge.notices.turnOn()
+	}
 }
 
 // Read puts the bridge into the Conn's options when it is first needed there: for a

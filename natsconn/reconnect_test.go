@@ -86,8 +86,8 @@ func TestMaxReconnectsCountsAttemptsPerServer(t *testing.T) {
 	testbed.Receive(t, closed)
 
 	require.ErrorAs(t, c.LastError(), new(*failover.ConnectError))
-	assert.Equal(t, []int{1, 2}, pauses.all())
-	require.Len(t, errs.all(), 2*3+1, "one for each attempt, and the reason to give up")
+	assert.Equal(t, []int{1, 2, 3}, pauses.all())
+	require.Len(t, errs.all(), 2*(1+3)+1, "one for each attempt of the immediate round and of three more, and the reason to give up")
 	require.ErrorAs(t, errs.all()[0], new(*failover.AttemptError))
 }
 

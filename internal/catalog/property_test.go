@@ -110,7 +110,8 @@ func TestMergingFollowsItsRulesAfterAnyHistory(t *testing.T) {
 					}
 					lists[from] = fold(nil, claims, catalog.Listed)
 
-					want := fold(nil, slices.Concat(lists[:gossip]...), catalog.Listed)
+					want := fold(nil, slices.Concat(lists[:backends]...), catalog.Listed)
+					want = fold(want, lists[refresher], catalog.Refreshed)
 					for _, c := range slices.Concat(remains[:backends]...) {
 						if indexOf(want, c) < 0 {
 							want = fold(want, []claim{c}, catalog.LastResort)

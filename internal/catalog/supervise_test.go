@@ -229,7 +229,7 @@ func TestAskAgainLetsASlowBackendFinish(t *testing.T) {
 			<-ctx.Done()
 			return nil
 		}))
-		time.Sleep(patience - time.Millisecond)
+		time.Sleep(time.Minute - time.Millisecond)
 		w.AskAgain(t.Context())
 		require.EqualValues(t, 1, watches.Load())
 
@@ -238,6 +238,6 @@ func TestAskAgainLetsASlowBackendFinish(t *testing.T) {
 		w.AskAgain(t.Context())
 		require.EqualValues(t, 2, watches.Load())
 		require.Equal(t, time.Second, time.Since(start))
-		require.EqualError(t, errors.Join(w.Troubles()...), "backend 1: has not answered")
+		require.EqualError(t, errors.Join(w.Troubles()...), "backend 1: has not answered within 5s")
 	})
 }

@@ -96,21 +96,22 @@ func TestGossipThatComesInMidMoveStands(t *testing.T) {
 func TestGossipModes(t *testing.T) {
 	cluster := testbed.StartCluster(t, 2)
 	seed, peer, dead := cluster.URLs()[0], cluster.URLs()[1], testbed.DeadURL(t)
+	// The dead server has failed at the first connect, so it is cooling down.
 	for mode, want := range map[infogossip.Mode][]string{
-		infogossip.Fallback: {dead, seed, peer},
-		infogossip.Equal:    {dead, peer, seed},
+		infogossip.Fallback: {dead, peer, seed},
+		infogossip.Equal:    {peer, dead, seed},
 		infogossip.Off:      {dead, seed},
 	} {
 		proxy := testbed.StartProxy(t, seed)
 		var offered recorder[string]
 		c := connect(t, failover.Config{
-			Backends: listing(proxy.URL(), dead),
+			Backends: listing(dead, proxy.URL()),
 			Selector: selector.Ordered(),
 			Gossip:   infogossip.Policy{Mode: mode, Filter: func(s discovery.Server) bool { return s.URL != seed }},
 			// Nothing is allowed after the first connect, so a round offers all.
 			Allow: func(s discovery.Server) bool {
 				offered.add(strings.Replace(s.URL, proxy.URL(), seed, 1))
-				return len(offered.all()) == 1
+				return len(offered.all()) <= 2
 			},
 			MaxParallel: 1,
 		}, nats.MaxReconnects(1))
@@ -119,7 +120,8 @@ func TestGossipModes(t *testing.T) {
 		}
 		proxy.Cut()
 		testbed.Eventually(t, c.IsClosed)
-		require.Equal(t, want, offered.all()[1:], "mode %d", mode)
+		require.Len(t, offered.all(), 2+2*len(want), "the first connect, and two rounds")
+		require.Equal(t, want, offered.all()[2:2+len(want)], "mode %d", mode)
 	}
 }
 

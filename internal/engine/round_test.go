@@ -44,7 +44,7 @@ func TestSelector(t *testing.T) {
 			`2 first_connect from "": 2 on offer, silent (0), 1 failed, 0 pending`,
 			`3 first_connect from "": 1 on offer, up (0), 1 failed, 1 pending`,
 			`1 lost from "up": 1 on offer, silent (0), 0 failed, 0 pending`,
-			`2 lost from "up": 2 on offer, dead (1), 0 failed, 1 pending`,
+			`2 lost from "up": 1 on offer, dead (1), 0 failed, 1 pending`,
 		}, calls.all()[:5])
 	})
 
