@@ -49,8 +49,8 @@ type Config struct {
 	// the first connect's wait for a backend. The default is 5s.
 	AskTimeout time.Duration
 	// Stagger is how long attempts may go unanswered before the race grows
-	// threefold. A server that has greeted is given five times as long for the
-	// login. The default is 100ms.
+	// threefold. After that it grows faster if the servers are near. One that has
+	// greeted is given five times as long for the login. The default is 100ms.
 	Stagger time.Duration
 	// MaxParallel caps the attempts in flight; 1 turns racing off. The
 	// default is 16.

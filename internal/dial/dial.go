@@ -128,9 +128,13 @@ func (r *route) open(ctx context.Context, endpoint string) (*Link, *failover.Att
 	if r.proxy != nil {
 		hop, stage = r.proxy.hostPort, failover.StageProxy
 	}
+	start := time.Now()
 	socket, err := r.dialer.socket(ctx, hop)
 	if err != nil {
 		return nil, r.fail(stage, err)
+	}
+	if r.Connected != nil && r.proxy == nil {
+		r.Connected(time.Since(start))
 	}
 	l := &Link{route: r, endpoint: endpoint, socket: socket, conn: socket, frames: new(proto.Reader)}
 	if r.proxy != nil {

@@ -29,6 +29,8 @@ import (
 type Target struct {
 	Server   discovery.Server
 	Settings discovery.Settings
+	// Connected, if set, is told how long each socket took to connect.
+	Connected func(time.Duration)
 }
 
 // route is a Target that is ready to dial.

@@ -92,13 +92,14 @@ func (s *Session) logIn(ctx context.Context, q *search, server discovery.Server,
 	if err != nil {
 		return nil, err
 	}
+	target.Connected = q.pace.connected
 	return s.engine.setup.Load().dialer.Connect(ctx, target, dials, func(l *dial.Link) *failover.AttemptError {
 		if q.avoid != "" && l.ServerID() == q.avoid {
 			return l.Refuse(errSameServer)
 		}
-		q.logins.take(ctx)
+		q.pace.startLogin(ctx)
 		if ctx.Err() != nil {
-			q.logins.fail()
+			q.pace.loginFailed()
 			return l.Refuse(context.Cause(ctx))
 		}
 		err := q.client.logIn(ctx, l)
@@ -106,7 +107,7 @@ func (s *Session) logIn(ctx context.Context, q *search, server discovery.Server,
 			err = s.examine(ctx, q, l)
 		}
 		if err != nil {
-			q.logins.fail()
+			q.pace.loginFailed()
 		}
 		if err != nil && q.from == "" && ctx.Err() == nil { // In a move, the server in use knows best.
 			s.engine.takeRefusedGossip(ctx, l)

@@ -79,7 +79,7 @@ func TestGossipThatComesInMidMoveStands(t *testing.T) {
 	session := e.Session(engine.Client{})
 	stream, err := session.Connect(t.Context(), engine.Limits{})
 	require.NoError(t, err)
-	go stream.Idle()
+	go func() { _, _ = io.Copy(io.Discard, stream) }()
 
 	old.Freeze()
 	subscriptions := nodes[1].NumSubscriptions()

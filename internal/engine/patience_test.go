@@ -149,3 +149,23 @@ func TestFailoverWindowSpreadsAFleet(t *testing.T) {
 		}
 	})
 }
+
+func TestTheRaceGrowsFasterAmongServersThatAreNear(t *testing.T) {
+	for connect, want := range map[time.Duration]time.Duration{
+		time.Millisecond:       110 * time.Millisecond,
+		5 * time.Millisecond:   150 * time.Millisecond,
+		50 * time.Millisecond:  200 * time.Millisecond,
+		150 * time.Millisecond: 200 * time.Millisecond,
+	} {
+		bubble(t, connect.String(), func(t *testing.T) {
+			var hosts []string
+			for i := range 8 {
+				hosts = append(hosts, fmt.Sprintf("silent%d-%s", i, connect))
+			}
+			w := newWorld(t, failover.Config{Backends: listing(append(hosts, "up")...)})
+			w.mustReach("up", 1)
+			assert.Equal(t, want, time.Since(w.start))
+			time.Sleep(connect) // for the dials that have lost
+		})
+	}
+}

@@ -30,20 +30,42 @@ func (a *activeLink) rebalance() {
 			continue // It is leaving anyway.
 		}
 		chosen, err := a.find(a.ctx, a.newSearch(selector.ReasonRebalance), (*round).run)
-		if err != nil || !e.outlastsHoldDown(a.ctx, chosen) {
+		if err != nil || !a.outlastsHoldDown(chosen) {
 			continue
 		}
 		// The lists may have changed meanwhile, so the selector is asked again. The
 		// move reports its own failure.
+		var handedOn *dial.Link
 		_ = a.move(context.Background(), a.newSearch(selector.ReasonRebalance), func(r *round, ctx context.Context) *dial.Link {
-			l := r.run(ctx)
-			if l != nil && e.keyOf(l.Server) != e.keyOf(chosen.Server) {
-				_ = l.Close()
-				return nil
+			if handedOn != nil {
+				return nil // The switch to it has failed.
 			}
-			return l
+			handedOn = r.confirm(ctx, chosen)
+			return handedOn
 		})
+		if handedOn == nil {
+			_ = chosen.Close()
+		}
 	}
+}
+
+// confirm returns l if its server is the selector's pick, and passes the health checks.
+func (r *round) confirm(ctx context.Context, l *dial.Link) *dial.Link {
+	var picked discovery.Server
+	for state := picking; picked.URL == "" && state == picking; {
+		picked, state = r.consider(<-r.ask(ctx))
+	}
+	if picked.URL == "" || r.keyOf(picked) != r.keyOf(l.Server) {
+		return nil
+	}
+	r.search.attempts++
+	if r.search.stream != nil {
+		if err := r.session.examine(ctx, r.search, l); err != nil {
+			r.record(err)
+			return nil
+		}
+	}
+	return l
 }
 
 // peers returns the servers among which to rebalance: the best rank of the list,
@@ -62,36 +84,39 @@ func peers(list catalog.List, current discovery.Server) []catalog.Entry {
 	return entries
 }
 
-// outlastsHoldDown keeps l idle for the hold-down time, and then closes it. It
-// reports whether the server stayed up and listed throughout, which sampling could
-// not tell of one that flaps.
-func (e *Engine) outlastsHoldDown(ctx context.Context, l *dial.Link) bool {
+// outlastsHoldDown keeps l idle for the hold-down time. It reports whether the server
+// stayed up and listed throughout, which sampling could not tell of one that flaps.
+// If not, l is closed.
+func (a *activeLink) outlastsHoldDown(l *dial.Link) bool {
+	e := a.session.engine
 	key, start := e.keyOf(l.Server), time.Now()
-	stream := switchover.New(l, switchover.Options{DeadAfter: e.cfg().DeadAfter}, nil)
-	defer stream.Close()
-	go stream.Idle()
+	err := a.stream.Examine(a.ctx, l, func(idle *switchover.Conn) error { return e.awaitHoldDown(idle, key) })
+	if err != nil && a.ctx.Err() == nil {
+		e.stats.lost(key, err, true, time.Since(start))
+	}
+	return err == nil
+}
+
+// awaitHoldDown returns nil after the hold-down time, or else what is wrong with the server.
+func (e *Engine) awaitHoldDown(idle *switchover.Conn, key string) error {
 	over := time.NewTimer(e.stats.holdDownFor(key))
 	defer over.Stop()
-
 	view := e.catalog().View()
 	was, wasListed := view.Find(key)
 	for {
+		if now, listed := view.Find(key); now.Draining || wasListed && (!listed || now.Rank > was.Rank) {
+			return errLeftList
+		}
 		select {
 		case <-over.C:
-			info, authenticated := l.Info()
-			now, _ := view.Find(key)
-			return !now.Draining && (!authenticated || !info.LameDuckMode)
-		case <-stream.Context().Done():
-			e.stats.lost(key, stream.Err(), true, time.Since(start))
-			return false
-		case <-ctx.Done():
-			return false
+			if info, authenticated := idle.Link().Info(); authenticated && info.LameDuckMode {
+				return errLameDuck
+			}
+			return nil
+		case <-idle.Context().Done():
+			return idle.Err()
 		case <-view.Changed:
-		}
-		view = e.catalog().View()
-		if now, listed := view.Find(key); wasListed && (!listed || now.Rank > was.Rank || now.Draining) {
-			e.stats.lost(key, errLeftList, true, time.Since(start))
-			return false
+			view = e.catalog().View()
 		}
 	}
 }

@@ -54,7 +54,7 @@ func (s *Session) newRound(q *search) *round {
 		session: s, search: q,
 		spent: map[string]catalog.Entry{}, tried: map[string]bool{}, retried: map[string]bool{},
 	}
-	q.logins = &loginTurns{grace: loginStaggers * s.engine.cfg().Stagger}
+	q.pace = &pace{stagger: s.engine.cfg().Stagger}
 	r.view = s.engine.catalog().View()
 	s.engine.stats.forget(r.view.List)
 	r.sortOffers()
@@ -96,14 +96,14 @@ func (r *round) run(ctx context.Context) *dial.Link {
 		select {
 		case <-changed:
 		case <-stagger.C:
-			if wait := r.search.logins.wait(); wait > 0 {
+			if wait := r.search.pace.loginWait(); wait > 0 {
 				stagger.Reset(min(wait, cfg.Stagger))
 				continue
 			}
 			// Rebalancing is in no hurry, and wants the first pick, not the fastest.
 			if len(r.pending) > 0 && width < cfg.MaxParallel && r.search.reason != selector.ReasonRebalance {
 				width = min(width*widening, cfg.MaxParallel)
-				stagger.Reset(cfg.Stagger)
+				stagger.Reset(r.search.pace.nextStagger())
 			}
 		case p := <-picks:
 			picks = nil

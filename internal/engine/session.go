@@ -86,7 +86,7 @@ type search struct {
 	leaving     discovery.Server
 	from, avoid string
 	dropped     string           // the key of the server that was lost
-	logins      *loginTurns      // of the current round
+	pace        *pace            // of the current round
 	stream      *switchover.Conn // whose health checks a server must pass, or nil
 	failed      func(*failover.AttemptError)
 

@@ -59,7 +59,7 @@ func eventsOf[E failover.Event](r *recorder[failover.Event]) (events []E) {
 // world is an engine on an in-memory network, for tests on synctest's clock.
 // A host whose name starts with "up" accepts logins, one that starts with
 // "silent" never answers, and any other refuses. An "up" host that ends in a
-// duration, such as "up1-400ms", takes that long for a login.
+// duration, such as "up1-400ms", takes that long for a login, and such a "silent" one to connect.
 type world struct {
 	*engine.Engine
 	t       *testing.T
@@ -95,6 +95,7 @@ func (w *world) dial(_ context.Context, addr string) (net.Conn, error) {
 	host, _, _ := strings.Cut(addr, ":")
 	w.dials.add(dialRecord{host, time.Since(w.start)})
 	client, server := net.Pipe()
+	delay, _ := time.ParseDuration(host[strings.LastIndex(host, "-")+1:])
 	switch {
 	case strings.HasPrefix(host, "up"):
 		go func() {
@@ -102,7 +103,6 @@ func (w *world) dial(_ context.Context, addr string) (net.Conn, error) {
 			for lines := bufio.NewScanner(server); lines.Scan(); {
 				if strings.HasPrefix(lines.Text(), "CONNECT") {
 					w.logins.add(dialRecord{host, time.Since(w.start)})
-					delay, _ := time.ParseDuration(host[strings.LastIndex(host, "-")+1:])
 					backoff.Sleep(w.t.Context(), delay)
 				}
 				if lines.Text() == "PING" {
@@ -110,7 +110,9 @@ func (w *world) dial(_ context.Context, addr string) (net.Conn, error) {
 				}
 			}
 		}()
-	case !strings.HasPrefix(host, "silent"):
+	case strings.HasPrefix(host, "silent"):
+		time.Sleep(delay)
+	default:
 		return nil, syscall.ECONNREFUSED
 	}
 	return client, nil
