@@ -24,6 +24,7 @@ type Options struct {
 	Backends   []discovery.Backend
 	GossipMode infogossip.Mode
 	// Patience is how long a Watch may go without a first list before it is stale.
+	// 0 is without end.
 	Patience time.Duration
 	// Known are servers from an earlier catalog. They stand in for gossip until there is some.
 	Known []discovery.Server

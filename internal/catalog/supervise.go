@@ -132,7 +132,7 @@ func (c *Catalog) ended(b *backend, err error) {
 func (c *Catalog) markOverdue(b *backend, started time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if b.waiting && b.started.Equal(started) && b.err == nil {
+	if c.opts.Patience > 0 && b.waiting && b.started.Equal(started) && b.err == nil {
 		c.markStale(b, fmt.Errorf("has not answered within %s", c.opts.Patience))
 		b.waiting = true
 	}
