@@ -4,9 +4,11 @@ package failover
 type Transport struct {
 	TLS       bool `json:"tls"`
 	WebSocket bool `json:"websocket"`
-	// Compression says that the server agreed to permessage-deflate or, on a
-	// leaf node's TCP or TLS link, to S2.
+	// Compression says that the server agreed to permessage-deflate.
 	Compression bool `json:"compression"`
+	// S2 says that a hub agreed to S2 on a leaf node's TCP or TLS link. Whether
+	// that compresses depends on the mode and the round trip, so String leaves it out.
+	S2 bool `json:"s2,omitempty"`
 	// NoMasking says that the server agreed to unmasked WebSocket frames.
 	NoMasking bool `json:"no_masking"`
 	// Proxy says that the connection runs through an HTTP CONNECT tunnel.

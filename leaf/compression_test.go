@@ -68,7 +68,7 @@ func TestCompressionIsNegotiated(t *testing.T) {
 			edge, centre := connect(t, node.ClientURL()), connect(t, hub.URL())
 			requireFlow(t, centre, edge)
 			assert.Equal(t, tc.shrunk, shrinks(t, link, edge, centre))
-			assert.Equal(t, tc.s2, node.Snapshots()[0].Transport.Compression)
+			assert.Equal(t, tc.s2, node.Snapshots()[0].Transport.S2)
 		})
 	}
 }

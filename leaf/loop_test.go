@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/leaf"
 )
@@ -25,6 +26,7 @@ func TestALinkThatTheOldHubStillHoldsIsNoLoop(t *testing.T) {
 	path := testbed.StartProxy(t, hubs[0].LeafHostPort())
 	remote := to(at(path.URL()), at(hubs[1].LeafURL()))
 	remote.Upstream.DeadAfter, remote.Upstream.MaxParallel = 2*time.Second, 2
+	remote.Upstream.Gossip.Mode = infogossip.Off // It would lead around the frozen path.
 	// The second hub comes up only once the first has the link.
 	hubs[1].Stop()
 	node, log := startRecorded(t, remote)

@@ -51,9 +51,11 @@ func TestMovesBehindOneAddressLoseNothing(t *testing.T) {
 func TestDiallingAgainIsBounded(t *testing.T) {
 	t.Parallel()
 	only := testbed.StartProxy(t, testbed.StartServer(t).URL())
-	c := connectURL(t, only.URL())
+	cfg := inOrder(at(only.URL()))
+	cfg.Stagger = time.Hour // or a slow machine would race further dials
+	c := connect(t, cfg)
 	require.ErrorContains(t, c.Move(t.Context()), "the address in use leads to no other server")
-	assert.Less(t, only.Accepted(), 1+2*16, "sixteen have greeted, and a slow machine may have raced others")
+	assert.Equal(t, 1+16, only.Accepted())
 	assert.Zero(t, c.Snapshot().Candidates[0].Failures)
 }
 

@@ -177,7 +177,7 @@ func TestOptionTakesURLsThatAreSetAfterIt(t *testing.T) {
 	a, b := testbed.StartServer(t, testbed.WebSocket(t)), testbed.StartServer(t, testbed.WebSocket(t))
 	for _, urls := range [][]string{{a.URL(), b.URL()}, {a.WebSocketURL(), b.WebSocketURL()}} {
 		options := nats.GetDefaultOptions()
-		require.NoError(t, natsconn.Option(natsconn.Config{})(&options))
+		require.NoError(t, natsconn.Option(natsconn.Config{MaxParallel: 1})(&options))
 		options.Servers, options.NoRandomize = urls, true
 		nc, err := options.Connect()
 		require.NoError(t, err)

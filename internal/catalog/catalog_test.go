@@ -31,7 +31,7 @@ func TestTheEarliestSourceWinsAndNoneErasesAnother(t *testing.T) {
 			return names
 		}
 		require.Equal(t, []string{"backend 1", "backend 2", "refresher", "gossip"}, sources())
-		require.Equal(t, catalog.Listed, w.View().Entries[2].Rank)
+		require.Equal(t, catalog.Fallback, w.View().Entries[2].Rank, "the better of the refresher's rank and gossip's")
 		require.Equal(t, catalog.Fallback, w.View().Entries[3].Rank)
 
 		version := w.View().Version

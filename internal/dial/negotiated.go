@@ -10,7 +10,7 @@ import (
 
 // Transport returns what the link has negotiated.
 func (l *Link) Transport() failover.Transport {
-	t := failover.Transport{TLS: l.tlsConn != nil, Proxy: l.proxy != nil, Compression: l.compressed != nil}
+	t := failover.Transport{TLS: l.tlsConn != nil, Proxy: l.proxy != nil, S2: l.compressed != nil}
 	if l.ws != nil {
 		t.WebSocket, t.Compression, t.NoMasking = true, l.ws.Compressed(), !l.ws.Masked()
 	}
