@@ -57,6 +57,8 @@ func (i Info) LineWith(fields string) []byte {
 	own := bytes.TrimSuffix(bytes.TrimSpace(i.JSON), []byte("}"))
 	if bytes.Contains(own, []byte(":")) {
 		fields = "," + fields
+	} else {
+		own = []byte("{") // The argument was an empty object, or null.
 	}
 	return fmt.Appendf(nil, "INFO %s%s}\r\n", own, fields)
 }
