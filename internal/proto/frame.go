@@ -98,7 +98,10 @@ func (f *Frame) parse(line []byte) int {
 	f.sizeAt = len(rest)
 	if hasHeader {
 		rest, size = cutLast(rest)
-		f.headerSize = min(max(0, Number(size)), f.Size)
+		if f.headerSize = Number(size); f.headerSize < 0 || f.headerSize > f.Size {
+			*f = Frame{Op: Malformed, lineSize: len(line)}
+			return len(line)
+		}
 	}
 	if bytes.IndexByte(rest, '\t') >= 0 {
 		rest = bytes.ReplaceAll(rest, []byte("\t"), []byte(" "))

@@ -329,6 +329,21 @@ func TestMessageWithoutAValidSizeEndsTheStream(t *testing.T) {
 	})
 }
 
+func TestMessageFarPastMaxPayloadEndsTheStream(t *testing.T) {
+	for _, awaitsCopies := range []bool{false, true} { // If so, messages are read whole.
+		synctest.Test(t, func(t *testing.T) {
+			h := newHarness(t, 0)
+			h.maxPayload = 1 << 20
+			if awaitsCopies {
+				h.current.copies.add(1, 1)
+			}
+			go func() { _, _ = fmt.Fprintf(h.server.first, "MSG a 1 %d\r\n", 1<<20+maxExcess+1) }()
+			assert.Empty(t, <-h.drain())
+			assert.ErrorIs(t, h.Err(), errMalformed)
+		})
+	}
+}
+
 // Each of these PINGs is asked for just as a write is ending.
 func TestNoPingIsLostToAWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

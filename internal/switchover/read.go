@@ -16,6 +16,10 @@ const (
 	pumpSize  = 32 << 10
 	// maxWhole is the size above which a message is passed on as it arrives.
 	maxWhole = 1 << 10
+	// maxExcess is how far a message may exceed max_payload, since another server of
+	// the cluster may take larger ones. It is nats-server's default max_pending. A
+	// client allocates whatever size is announced.
+	maxExcess = 64 << 20
 )
 
 var errMalformed = errors.New("the server announced a message without a valid size")
@@ -136,7 +140,7 @@ func (c *Conn) receive(l *link, p []byte) (n int) {
 	// Frames from several links can be merged only if each is whole.
 	whole := maxWhole
 	if c.needsPumps() || l.copies.expected(now) || len(l.asks.open) > 0 {
-		whole = proto.Whole
+		whole = c.maxIncoming()
 	}
 	inPlace = inPlace && !l.pumped
 	for l.err == nil && l.frames.Next(whole) {
@@ -168,6 +172,9 @@ func (c *Conn) receive(l *link, p []byte) (n int) {
 	return n
 }
 
+// maxIncoming returns the size of the largest message that a server may announce.
+func (c *Conn) maxIncoming() int { return min(c.maxPayload, proto.Whole-maxExcess) + maxExcess }
+
 func (c *Conn) enqueue(frames []byte) {
 	if !c.closing {
 		c.queue.add(frames)
@@ -177,6 +184,9 @@ func (c *Conn) enqueue(frames []byte) {
 // fromServer acts on a frame, and reports whether the client gets it as it is.
 func (c *Conn) fromServer(l *link, f *proto.Frame) bool {
 	l.lastError, l.partial = "", f.Partial
+	if f.Partial && f.Size > c.maxIncoming() {
+		f.Op = proto.Malformed
+	}
 	passes := l == c.current
 	switch f.Op {
 	case proto.Msg, proto.LeafMsg:
