@@ -406,3 +406,20 @@ func TestMemoryIsBounded(t *testing.T) {
 		assert.Less(s.t, s.took, agreePatience)
 	})
 }
+
+func TestProbesDoNotCountTowardsAWildcardsLimit(t *testing.T) {
+	eachSeed(t, conditions{seeds: 1}, func(s scenario) {
+		s.write("SUB > 1\r\nUNSUB 1 150\r\n")
+		s.numbered()
+		s.playOverlap()
+		s.check("1", false)
+		require.Len(s.t, s.got["1"], 150)
+		counts := map[string]int{}
+		for _, payload := range s.got["1"] {
+			publisher, _, _ := strings.Cut(payload, ":")
+			counts[publisher]++
+			require.Equal(s.t, fmt.Sprint(publisher, ":", counts[publisher]), payload)
+		}
+		assert.Empty(s.t, s.nodes[1].subs)
+	})
+}

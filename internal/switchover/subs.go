@@ -99,6 +99,8 @@ func (c *Conn) onSub(f *proto.Frame) {
 	if len(args) == 3 {
 		s.queue = string(args[1])
 	}
+	// A wildcard can match the probes, which a server would count towards a max.
+	s.moved = s.queue == "" && bytes.ContainsAny(args[0], "*>")
 	if known := c.subs.bySID[s.sid]; known == nil || known.ended { // A server ignores a repeated sid too.
 		c.subs.add(s)
 		c.resumeReader(s)
