@@ -22,6 +22,7 @@ type socket struct {
 	node     *node
 	noEcho   bool
 	up, down path
+	broken   bool // what is on its way to the node is lost
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -78,6 +79,12 @@ func (s *socket) Close() error {
 	return nil
 }
 
+// fail ends the connection as a fault does.
+func (s *socket) fail() {
+	s.broken = true
+	_ = s.Close()
+}
+
 // client is an application on a Conn, which starts on node 0.
 type client struct {
 	*world
@@ -93,6 +100,10 @@ type client struct {
 	took          time.Duration       // by the last move
 	got           map[string][]string // payloads by sid
 	pongs         int
+
+	// These may be nil.
+	afterFrame func(op proto.Op, sid, text string)
+	afterMove  func()
 }
 
 func newClient(t *testing.T, w *world, opts Options) *client {
@@ -111,7 +122,7 @@ func newClient(t *testing.T, w *world, opts Options) *client {
 func (c *client) logIn(node int, noEcho bool) *dial.Link {
 	s := &socket{node: c.nodes[node], noEcho: noEcho}
 	s.changed.L = &s.mu
-	s.unread.WriteString("INFO {\"cluster\":\"simulated\"}\r\nPONG\r\nPONG\r\n")
+	s.unread.WriteString("INFO {\"cluster\":\"simulated\"}\r\nPONG\r\n")
 	c.sockets = append(c.sockets, s)
 	return logIn(c.t, func(context.Context, string) (net.Conn, error) { return s, nil })
 }
@@ -144,6 +155,9 @@ func (c *client) onFrame(op proto.Op, sid, text string) {
 	default:
 		assert.Equal(c.t, proto.InfoOp, op, "the application read %q", text)
 	}
+	if c.afterFrame != nil {
+		c.afterFrame(op, sid, text)
+	}
 }
 
 func (c *client) write(format string, args ...any) {
@@ -159,6 +173,9 @@ func (c *client) moveTo(ctx context.Context, node int) {
 			c.moving, c.fallback, c.err, c.took = false, fallback, err, time.Since(start)
 			if err == nil {
 				c.on = node
+			}
+			if c.afterMove != nil {
+				c.afterMove()
 			}
 		}
 	})

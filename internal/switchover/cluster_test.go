@@ -23,6 +23,8 @@ type world struct {
 
 	latency time.Duration // of each hop, at most
 	stall   time.Duration // of a route now and then, at most
+
+	onPublish func(payload string) // is told of what a node reads from the client; may be nil
 }
 
 type event struct {
@@ -133,9 +135,15 @@ func (n *node) unsubscribe(which func(*nodeSub) bool) {
 
 // handle acts on whole frames from a client.
 func (n *node) handle(from *socket, frames []byte) {
+	if from.broken {
+		return
+	}
 	for f := range proto.Frames(frames) {
 		switch args := strings.Fields(string(f.Args)); f.Op {
 		case proto.Pub:
+			if n.onPublish != nil {
+				n.onPublish(string(f.Data()))
+			}
 			n.publish(string(f.Subject), string(f.Data()), from)
 		case proto.Sub:
 			s := &nodeSub{socket: from, sid: args[len(args)-1], subject: args[0], queue: strings.Join(args[1:len(args)-1], "")}
