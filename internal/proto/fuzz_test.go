@@ -3,10 +3,14 @@ package proto_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/proto"
@@ -83,5 +87,54 @@ func FuzzReader(f *testing.F) {
 		}
 		require.Equal(t, want, got)
 		require.Equal(t, string(stream[:whole]), string(read))
+	})
+}
+
+// FuzzLineWith checks that the added fields win, and that all others stay.
+func FuzzLineWith(f *testing.F) {
+	for _, arg := range []string{`{"server_id":"A","nonce":"n","connect_urls":["a:1"],"LDM":false}`, "{ }", `{"a":{}}`, "null"} {
+		f.Add(arg)
+	}
+	f.Fuzz(func(t *testing.T, arg string) {
+		want, err := proto.ParseInfo([]byte(arg))
+		if err != nil || strings.Contains(arg, "\n") {
+			return
+		}
+		line := want.LineWith(`"connect_urls":null,"nonce":"-","ldm":true`)
+		require.Equal(t, len(line)-1, bytes.IndexByte(line, '\n'), "INFO is one line")
+		op, rewritten := proto.Parse(line)
+		require.Equal(t, proto.InfoOp, op)
+		got, err := proto.ParseInfo(rewritten)
+		require.NoError(t, err, "%q", line)
+		want.ConnectURLs, want.Nonce, want.LameDuckMode, want.JSON = nil, "-", true, got.JSON
+		require.Equal(t, want, got)
+	})
+}
+
+// FuzzStatus compares a status and its numbers with what nats.go reads in them.
+func FuzzStatus(f *testing.F) {
+	f.Add(uint16(408), "Request Timeout", uint32(7), "")
+	f.Add(uint16(503), "", uint32(0), "x")
+	f.Fuzz(func(t *testing.T, code uint16, description string, pending uint32, data string) {
+		code, pending = 100+code%900, pending%1e9
+		if strings.ContainsAny(description, "\r\n") || description != strings.TrimSpace(description) {
+			return
+		}
+		header := strings.TrimSpace(fmt.Sprint("NATS/1.0 ", code, " ", description)) + fmt.Sprintf("\r\nNats-Pending-Messages: %d\r\n\r\n", pending)
+		want, err := nats.DecodeHeadersMsg([]byte(header))
+		require.NoError(t, err)
+
+		var r proto.Reader
+		r.Feed(fmt.Appendf(nil, "HMSG a 1 %d %d\r\n%s%s\r\n", len(header), len(header+data), header, data))
+		require.True(t, r.Next(proto.Whole))
+		require.Equal(t, data, string(r.Data()))
+		require.Equal(t, want.Get("Nats-Pending-Messages"), strconv.Itoa(r.HeaderNumber("Nats-Pending-Messages")))
+		gotCode, gotDescription := r.Status()
+		if data != "" {
+			require.Zero(t, gotCode, "a message with data is no status")
+			return
+		}
+		require.Equal(t, want.Get("Status"), strconv.Itoa(gotCode))
+		require.Equal(t, want.Get("Description"), gotDescription)
 	})
 }
