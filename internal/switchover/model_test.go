@@ -142,6 +142,18 @@ func (m *model) mayBePassedOn(msg *message) bool {
 	})
 }
 
+// mayOverrunALimit reports whether a job may have gone to a member that was spent
+// before its server had read its limit. A client drops such a job, move or no move.
+func (m *model) mayOverrunALimit(msg *message) bool {
+	return slices.ContainsFunc(m.subs, func(s *modelSub) bool {
+		if s.queue == "" || s.subject != msg.subject || !s.spent() {
+			return false
+		}
+		limited := period{s.limited, s.limited}
+		return m.sent(msg).near(limited) && s.got[s.max-1].gotAt < s.limited+transit
+	})
+}
+
 // must reports whether s has to get a message, or if it is in a queue group, whether
 // some member has to.
 func (m *model) must(s *modelSub, msg *message) bool {
@@ -153,6 +165,8 @@ func (m *model) must(s *modelSub, msg *message) bool {
 		return false
 	case s.queue != "" && sent.to+transit > s.limited:
 		return false // It may be spent, or be rejoining its group.
+	case s.queue != "" && m.mayOverrunALimit(msg):
+		return false
 	case s.spent() && sent.to+transit > s.got[len(s.got)-1].gotAt:
 		return false
 	case msg.publisher == own && s.queue == "":
@@ -180,8 +194,8 @@ func (m *model) limitHolds(s *modelSub, d delivery) bool {
 	return d.gotAt < s.ended && (fromTheStart || m.sent(d.message).from > m.written(s.limited).to+transit)
 }
 
-// check judges the whole history, and returns how many deliveries it required.
-func (m *model) check() (required int) {
+// judge checks the whole history, and returns how many deliveries it required.
+func (m *model) judge() (required int) {
 	m.checkPublishes()
 	jobs := map[*message]int{}
 	for _, s := range m.subs {

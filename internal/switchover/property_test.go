@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/proto"
 )
@@ -27,7 +27,7 @@ func TestAnyHistoryKeepsThePromises(t *testing.T) {
 				p := newPlayer(t, seed)
 				p.play()
 				p.checkServers()
-				required += p.model.check()
+				required += p.judge()
 				if len(p.faults) > 0 {
 					t.Fatalf("seed %d:\n%s\n\nhistory:\n%s", seed, strings.Join(p.faults[:min(5, len(p.faults))], "\n"), strings.Join(p.log, "\n"))
 				}
@@ -134,6 +134,9 @@ func (p *player) unsubscribe(r *rand.Rand) {
 		s := oneOf(r, live...)
 		s.ended = p.now()
 		p.send("UNSUB %s", s.sid)
+		if drains := r.IntN(2) == 0; drains {
+			p.ping(r)
+		}
 	}
 }
 
@@ -203,7 +206,7 @@ func (p *player) disturb(r *rand.Rand) {
 // reconnect restores the subscriptions as nats.go does.
 func (p *player) reconnect(r *rand.Rand) {
 	p.catchUp()
-	assert.Error(p.t, p.conn.Err(), "the stream ends with its current link")
+	require.Error(p.t, p.conn.Err(), "the stream ends with its current link")
 	p.connect(r.IntN(3), Options{DeadAfter: time.Hour, NoEcho: p.noEcho})
 	p.logf("reconnect to node %d", p.on)
 	p.current, p.offline, p.pings = p.sockets[len(p.sockets)-1], false, nil
