@@ -42,6 +42,34 @@ func ExampleConnect() {
 	// Output: hello
 }
 
+// Option is for code that calls nats.Connect itself, such as a library that takes options.
+func ExampleOption() {
+	first, stopFirst := runExampleServer("first")
+	second, stopSecond := runExampleServer("second")
+	defer stopSecond()
+
+	reconnected := make(chan string, 1)
+	nc, err := nats.Connect("", // The URL is ignored, since the Config has a backend.
+		nats.ReconnectHandler(func(nc *nats.Conn) { reconnected <- nc.ConnectedServerName() }),
+		natsconn.Option(natsconn.Config{
+			Backends:    []discovery.Backend{static.New(first, second)},
+			Selector:    selector.Ordered(),
+			MaxParallel: 1,
+		}))
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer nc.Close()
+
+	fmt.Println("connected to", nc.ConnectedServerName())
+	stopFirst()
+	fmt.Println("reconnected to", <-reconnected)
+	// Output:
+	// connected to first
+	// reconnected to second
+}
+
 // A selector picks the server for every attempt. This one wants a server with
 // a fast disk, and leaves the choice to the default once none is on offer.
 func ExampleConnect_selector() {

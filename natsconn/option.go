@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,11 +29,16 @@ import (
 // Put it last if you can: a [nats.ConnectHandler] after it keeps natscout from learning of
 // the *nats.Conn. It then fails over inside nats.go's dial, where Publish has to wait,
 // and the handlers do not hear of planned moves.
+//
+// Option sees later changes to the Options that it was applied to, and none to a copy.
 func Option(cfg Config) nats.Option {
 	return func(o *nats.Options) error {
 		unsetDefaults(o)
 		d := &optionDialer{cfg: cfg, options: o, before: *o, reported: refusals{}}
 		// A mistake must not wait for a dial, which RetryOnFailedConnect would repeat for ever.
+		if cfg.GiveUpAfter > 0 && o.RetryOnFailedConnect {
+			return errGiveUpAfter
+		}
 		adopted := cfg
 		if err := adoptOptions(&adopted, d.withServers(*o)); err != nil {
 			return err
@@ -45,8 +51,35 @@ func Option(cfg Config) nats.Option {
 		o.InProcessServer, o.CustomDialer = d, d
 		o.Url, o.Servers, o.SkipHostLookup, o.IgnoreAuthErrorAbort = "", []string{placeholderURL}, true, true
 		o.ConnectedCB, o.ReconnectedCB, o.CustomReconnectDelayCB = d.learning(o.ConnectedCB), d.learning(o.ReconnectedCB), d.delay
+		o.ReconnectErrCB = closingOnMistake(o.ReconnectErrCB)
 		d.after = *o
 		return nil
+	}
+}
+
+// errGiveUpAfter refuses a limit where there would be no Conn to close when it is reached.
+var errGiveUpAfter = fmt.Errorf("natscout: Config.GiveUpAfter with nats.RetryOnFailedConnect, or with nats.ConnectHandler after natsconn.Option: %w: use nats.MaxReconnects", errors.ErrUnsupported)
+
+// mistake is an error in the options that has come to light only in a dial.
+type mistake struct{ error }
+
+func (e mistake) Unwrap() error { return e.error }
+
+// closingOnMistake returns a ReconnectErrHandler that calls the user's, and keeps
+// RetryOnFailedConnect from repeating a dial that can never succeed.
+func closingOnMistake(handle nats.ConnErrHandler) nats.ConnErrHandler {
+	return func(nc *nats.Conn, err error) {
+		if handle != nil {
+			handle(nc, err)
+		}
+		// nats.go forgets the error of its first dial, and keeps that of the second.
+		if _, final := errors.AsType[mistake](nc.LastError()); !final || nc.IsClosed() {
+			return
+		}
+		if report := nc.ErrorHandler(); report != nil {
+			report(nc, nil, nc.LastError())
+		}
+		nc.Close()
 	}
 }
 
@@ -82,6 +115,9 @@ func (d *optionDialer) userOptions() nats.Options {
 	if sameFunc(o.CustomReconnectDelayCB, d.after.CustomReconnectDelayCB) {
 		o.CustomReconnectDelayCB = d.before.CustomReconnectDelayCB
 	}
+	if sameFunc(o.ReconnectErrCB, d.after.ReconnectErrCB) {
+		o.ReconnectErrCB = d.before.ReconnectErrCB
+	}
 	o.Url = cmp.Or(o.Url, d.before.Url)
 	if i := slices.Index(o.Servers, placeholderURL); i >= 0 {
 		o.Servers = slices.Concat(o.Servers[:i], d.before.Servers, o.Servers[i+1:])
@@ -104,13 +140,13 @@ func (d *optionDialer) withServers(o nats.Options) nats.Options {
 }
 
 // sameFunc reports whether two functions have the same code, which == cannot tell.
-func sameFunc[F nats.ConnHandler | nats.ReconnectDelayHandler](a, b F) bool {
+func sameFunc[F nats.ConnHandler | nats.ConnErrHandler | nats.ReconnectDelayHandler](a, b F) bool {
 	return fmt.Sprintf("%p", a) == fmt.Sprintf("%p", b)
 }
 
 // Dial is never called, but only a CustomDialer can keep nats.go from starting TLS.
 func (d *optionDialer) Dial(_, _ string) (net.Conn, error) {
-	return nil, errors.New("natscout: an in-process server that is set after natsconn.Option replaces it")
+	return nil, errors.New("natscout: Options.InProcessServer was cleared after natsconn.Option, which needs it")
 }
 
 // SkipTLSHandshake tells nats.go that TLS is taken care of.
@@ -129,6 +165,9 @@ func (d *optionDialer) InProcessConn() (net.Conn, error) {
 	}
 
 	search, _ := errors.AsType[*failover.ConnectError](err)
+	if search == nil && d.options.RetryOnFailedConnect {
+		err = mistake{err}
+	}
 	if search != nil && slices.ContainsFunc(search.Attempts, d.reported.isNew) {
 		return &failedConn{greeting: d.greeting, err: err}, nil
 	}
@@ -145,7 +184,7 @@ func (d *optionDialer) connect() (*optionConn, error) {
 		return nil, err
 	}
 	if d.cfg.GiveUpAfter > 0 && (user.RetryOnFailedConnect || !sameFunc(user.ConnectedCB, d.after.ConnectedCB)) {
-		return nil, fmt.Errorf("natscout: Config.GiveUpAfter with nats.RetryOnFailedConnect, or with nats.ConnectHandler after natsconn.Option: %w: use nats.MaxReconnects", errors.ErrUnsupported)
+		return nil, errGiveUpAfter
 	}
 	d.mu.Lock()
 	known := d.known
@@ -168,14 +207,23 @@ func (d *optionDialer) connect() (*optionConn, error) {
 // options a second time: no peers, TLS on offer, and a nonce to sign.
 func (d *optionDialer) infoFields(user nats.Options) (string, error) {
 	const fields = `"connect_urls":null,"nonce":"-"`
-	wantsTLS := user.Secure || user.TLSHandshakeFirst || user.TLSConfig != nil || user.TLSCertCB != nil || user.RootCAsCB != nil
 	switch {
 	case d.options.CustomDialer == nats.CustomDialer(d):
 		return fields + `,"tls_available":true`, nil
-	case wantsTLS:
+	case wantsTLS(user):
 		return "", fmt.Errorf("natscout: nats.SetCustomDialer after natsconn.Option, with options for TLS: %w: put it before", errors.ErrUnsupported)
 	}
 	return fields + `,"tls_required":false`, nil
+}
+
+func wantsTLS(o nats.Options) bool {
+	return o.Secure || o.TLSHandshakeFirst || o.TLSConfig != nil || o.TLSCertCB != nil || o.RootCAsCB != nil
+}
+
+// knowsOfTLS reports whether the Options that natscout can see make nats.go ask for TLS.
+func (d *optionDialer) knowsOfTLS() bool {
+	urls := strings.ToLower(strings.Join(append([]string{d.options.Url}, d.options.Servers...), ","))
+	return wantsTLS(*d.options) || strings.Contains(urls, "tls://") || strings.Contains(urls, "wss://")
 }
 
 // learning returns a handler that gives its Conn to the stream that it is on, and then

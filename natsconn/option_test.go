@@ -295,3 +295,82 @@ func TestClosingEndsAllThatOptionHasStarted(t *testing.T) { //nolint:paralleltes
 		}
 	}
 }
+
+// nats.Connect returns no error from a dial that it is going to repeat.
+func TestOptionDoesNotRetryAMistake(t *testing.T) {
+	t.Parallel()
+	url, retry := testbed.StartServer(t).URL(), nats.RetryOnFailedConnect(true)
+	_, err := nats.Connect(url, retry, natsconn.Option(natsconn.Config{GiveUpAfter: time.Minute}))
+	require.ErrorIs(t, err, errors.ErrUnsupported)
+
+	for want, opts := range map[string][]nats.Option{
+		"Config.GiveUpAfter":   {natsconn.Option(natsconn.Config{GiveUpAfter: time.Minute}), retry},
+		"nats.Timeout":         {retry, natsconn.Option(natsconn.Config{Timeout: time.Minute}), nats.Timeout(time.Hour)},
+		"nats.SetCustomDialer": {natsconn.Option(natsconn.Config{}), nats.Secure(), nats.SetCustomDialer(&net.Dialer{}), retry},
+	} {
+		var reported list[error]
+		closed := make(chan struct{})
+		nc := plainConnect(t, url, append(opts, nats.ClosedHandler(func(*nats.Conn) { close(closed) }),
+			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { reported.add(err) }))...)
+		testbed.Receive(t, closed)
+		require.ErrorContains(t, nc.LastError(), want)
+		require.Len(t, reported.all(), 1)
+		assert.ErrorContains(t, reported.all()[0], want)
+	}
+}
+
+func TestOptionKeepsAnEarlierReconnectErrHandler(t *testing.T) {
+	t.Parallel()
+	s := testbed.StartServer(t)
+	s.Stop()
+	var heard list[error]
+	nc := plainConnect(t, s.URL(), nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { heard.add(err) }),
+		natsconn.Option(natsconn.Config{}), nats.RetryOnFailedConnect(true))
+	testbed.Eventually(t, func() bool { return len(heard.all()) >= 2 })
+	s.Restart()
+	awaitAttached(t, nc, s.URL())
+	before := len(heard.all())
+	s.Stop()
+	testbed.Eventually(t, func() bool { return len(heard.all()) > before })
+}
+
+// nats.go calls the login's callbacks again, and forgets a connection if one then fails.
+func TestOptionClosesAStreamThatNatsGoGivesUp(t *testing.T) {
+	t.Parallel()
+	s := testbed.StartServer(t)
+	var calls atomic.Int32
+	everyOtherFails := func(o *nats.Options) error {
+		o.UserJWT = func() (string, error) {
+			if n := calls.Add(1); n%2 == 0 && n < 10 {
+				return "", errors.New("no JWT")
+			}
+			return "", nil
+		}
+		return nil
+	}
+	nc := plainConnect(t, s.URL(), natsconn.Option(natsconn.Config{}), everyOtherFails,
+		nats.RetryOnFailedConnect(true), nats.ReconnectWait(time.Millisecond), nats.ReconnectJitter(0, 0))
+	awaitAttached(t, nc, s.URL())
+	testbed.Eventually(t, func() bool { return s.NumClients() == 1 })
+}
+
+func TestOptionRefusesTLSThatOnlyACopyOfTheOptionsAsksFor(t *testing.T) {
+	t.Parallel()
+	s := testbed.StartServer(t)
+	options := nats.GetDefaultOptions()
+	require.NoError(t, natsconn.Option(inOrder(at(s.URL())))(&options))
+	for _, secure := range []nats.Option{nats.Secure(), nats.TLSHandshakeFirst(), nats.RootCAs(testbed.NewCA(t).File())} {
+		copied := options
+		require.NoError(t, secure(&copied))
+		nc, err := copied.Connect()
+		nc.Close()
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		assert.ErrorContains(t, err, "copy")
+	}
+	testbed.Eventually(t, func() bool { return s.NumClients() == 0 })
+
+	options.Servers = []string{"tls://ignored.invalid"}
+	nc, err := options.Connect()
+	require.NoError(t, err)
+	nc.Close()
+}

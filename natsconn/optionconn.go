@@ -1,7 +1,11 @@
 package natsconn
 
 import (
+	"bytes"
+	"errors"
+	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -46,6 +50,27 @@ func (c *optionConn) Read(p []byte) (int, error) {
 		c.tookOver.Store(true)
 	}
 	return n, err
+}
+
+// Write refuses nats.go's CONNECT if that shows that the program believes a stream without
+// TLS to have it.
+func (c *optionConn) Write(p []byte) (int, error) {
+	if !c.loggedIn && bytes.Contains(p, []byte(`"tls_required":true`)) && !c.dialer.knowsOfTLS() {
+		if _, secure := c.Link().TLS(); !secure {
+			return 0, mistake{fmt.Errorf("natscout: TLS that is set on a copy of the Options: %w: set it before natsconn.Option", errors.ErrUnsupported)}
+		}
+	}
+	return c.playback.Write(p)
+}
+
+// SetDeadline closes the stream if nats.go's handshake has failed, for example in a login
+// callback. nats.go clears the deadline after each handshake, but while it is reconnecting
+// it does not close the connection of a failed one.
+func (c *optionConn) SetDeadline(t time.Time) error {
+	if t.IsZero() && !c.loggedIn {
+		return c.Close()
+	}
+	return c.playback.SetDeadline(t)
 }
 
 // closed ends the engine, unless the Conn goes on through its bridge.
