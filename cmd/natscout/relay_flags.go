@@ -36,6 +36,7 @@ func (a *app) addRelayFlags(cmd *cobra.Command) *relayFlags {
 	f.StringVar(&r.selector, "selector", "", "`name` of the way to pick a server, one of\n"+strings.Join(config.Selectors, ", "))
 	f.StringVar(&r.zone, "prefer-zone", "", "try the servers in this `zone` first")
 	f.DurationVar(&c.Upstream.MoveWindow, "move-window", 0, "spread moves over this time (default 2s)")
+	f.DurationVar(&c.Upstream.FailoverWindow, "failover-window", 0, "spread reconnects after a loss over this\ntime (default at once)")
 	f.DurationVar(&c.Upstream.Rebalance, "rebalance", 0, "how often to rebalance (default never)")
 	f.BoolVar(&c.Upstream.NoOverlap, "no-overlap", false, "hand over in a move, and send no probes")
 	f.BoolVar(&c.Upstream.Seamless, "seamless", false, "keep moves from clients, as is always done")
@@ -55,8 +56,8 @@ func (d *daemon) relayFromFlags(f *relayFlags, args []string) (c relay.Config, e
 	switch {
 	case f.selector != "" && !slices.Contains(config.Selectors, f.selector):
 		return c, usagef("--selector must be one of %s", strings.Join(config.Selectors, ", "))
-	case c.Upstream.MoveWindow < 0 || c.Upstream.Rebalance < 0 || c.Upstream.HealthEvery < 0:
-		return c, usagef("--move-window, --rebalance and --health-every must not be negative")
+	case c.Upstream.MoveWindow < 0 || c.Upstream.FailoverWindow < 0 || c.Upstream.Rebalance < 0 || c.Upstream.HealthEvery < 0:
+		return c, usagef("--move-window, --failover-window, --rebalance and --health-every must not be negative")
 	}
 	for _, name := range f.health {
 		if valid := config.AddHealth(&c.Upstream, name); !valid {

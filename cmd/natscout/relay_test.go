@@ -6,8 +6,10 @@ import (
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -56,6 +58,7 @@ func TestRelayFlagsForLocalTLSAndMoves(t *testing.T) {
 	for want, args := range map[string][]string{
 		"both a certificate and its key": {"--local-tlscert", cert},
 		"must not be negative":           {"--rebalance", "-1s"},
+		"--failover-window,":             {"--failover-window", "-1s"},
 		"--health must name":             {"--health", "majority,quorum"},
 		"--health-every must not":        {"--health-every", "-1s"},
 		"health checks do not apply":     {"--leaf", "--health", "majority"},
@@ -65,4 +68,14 @@ func TestRelayFlagsForLocalTLSAndMoves(t *testing.T) {
 		assert.Equal(t, exitUsage, res.code)
 		assert.Contains(t, res.stderr, want)
 	}
+}
+
+func TestFailoverWindowFlag(t *testing.T) {
+	a, cmd := &app{getenv: func(string) string { return "" }}, &cobra.Command{}
+	flags, d := a.addRelayFlags(cmd), &daemon{app: a}
+	defer d.close()
+	require.NoError(t, cmd.ParseFlags([]string{"--failover-window", "750ms"}))
+	c, err := d.relayFromFlags(flags, []string{testbed.DeadURL(t)})
+	require.NoError(t, err)
+	assert.Equal(t, 750*time.Millisecond, c.Upstream.FailoverWindow)
 }

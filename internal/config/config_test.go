@@ -167,6 +167,16 @@ func TestTimingAndProfiles(t *testing.T) {
 	}, got)
 }
 
+func TestFailoverWindowKey(t *testing.T) {
+	r, err := LoadRelay(write(t, `relay { url: a, failover_window: "750ms" }`))
+	require.NoError(t, err)
+	assert.Equal(t, 750*time.Millisecond, r.Config.Upstream.FailoverWindow)
+	assert.Equal(t, 3*time.Second, load(t, remote("failover_window: 3")).Remotes[0].Upstream.FailoverWindow)
+
+	_, err = LoadLeaf(write(t, remote(`failover_window: "-1s"`)))
+	assert.ErrorContains(t, err, `main.conf:4: "failover_window" must be a duration`)
+}
+
 func TestHealthKeys(t *testing.T) {
 	for keys, want := range map[string][]string{
 		``: nil, `health: ""`: nil, `health: []`: nil,

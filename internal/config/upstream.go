@@ -81,16 +81,17 @@ func (d *decoder) upstreamFields(u *upstream) fields {
 		"dial_timeout":                d.stageTimeout(&u.settings),
 		"first_info_timeout":          d.stageTimeout(&u.settings),
 
-		"timeout":      d.duration(&u.cfg.Timeout),
-		"ask_timeout":  d.duration(&u.cfg.AskTimeout),
-		"stagger":      d.duration(&u.cfg.Stagger),
-		"max_parallel": d.count(&u.cfg.MaxParallel),
-		"cooldown":     d.duration(&u.cfg.Cooldown),
-		"min_backoff":  d.duration(&u.cfg.MinBackoff),
-		"max_backoff":  d.duration(&u.cfg.MaxBackoff),
-		"dead_after":   d.duration(&u.cfg.DeadAfter),
-		"probe_every":  d.duration(&u.cfg.ProbeEvery),
-		"move_window":  d.duration(&u.cfg.MoveWindow),
+		"timeout":         d.duration(&u.cfg.Timeout),
+		"ask_timeout":     d.duration(&u.cfg.AskTimeout),
+		"stagger":         d.duration(&u.cfg.Stagger),
+		"max_parallel":    d.count(&u.cfg.MaxParallel),
+		"cooldown":        d.duration(&u.cfg.Cooldown),
+		"min_backoff":     d.duration(&u.cfg.MinBackoff),
+		"max_backoff":     d.duration(&u.cfg.MaxBackoff),
+		"dead_after":      d.duration(&u.cfg.DeadAfter),
+		"probe_every":     d.duration(&u.cfg.ProbeEvery),
+		"move_window":     d.duration(&u.cfg.MoveWindow),
+		"failover_window": d.duration(&u.cfg.FailoverWindow),
 	})
 }
 
