@@ -22,9 +22,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
+	"github.com/natscout/natscout/cmd/natscout/internal/config"
 	"github.com/natscout/natscout/discovery/source"
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/config"
 	"github.com/natscout/natscout/metrics"
 )
 

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/natscout/natscout/cmd/natscout/internal/doctor"
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/doctor"
 )
 
 // doctorTimeout leaves each stage the 2s that a client gives it.

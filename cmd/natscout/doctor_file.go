@@ -8,8 +8,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/natscout/natscout/internal/config"
-	"github.com/natscout/natscout/internal/doctor"
+	"github.com/natscout/natscout/cmd/natscout/internal/config"
+	"github.com/natscout/natscout/cmd/natscout/internal/doctor"
 )
 
 // examineFile tries what a relay or a leaf node would connect to with the file

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/natscout/natscout/internal/doctor"
+	"github.com/natscout/natscout/cmd/natscout/internal/doctor"
 )
 
 // The widths of a report, in columns. Prose stays narrow on a wide terminal.

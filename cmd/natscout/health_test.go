@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/natscout/natscout/internal/doctor"
+	"github.com/natscout/natscout/cmd/natscout/internal/doctor"
 	"github.com/natscout/natscout/internal/testbed"
 )
 

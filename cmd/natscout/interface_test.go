@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/natscout/natscout/internal/doctor"
+	"github.com/natscout/natscout/cmd/natscout/internal/doctor"
 )
 
 const interfaceFile = "testdata/interface.txt"
@@ -77,7 +77,7 @@ func currentInterface(t *testing.T) (lines []string) {
 	eachConstant(t, "exit.go", func(name, _, value string) { lines = append(lines, "natscout exit "+value+" "+name) })
 	eachConstant(t, "watch.go", func(_, _, value string) { lines = append(lines, "watch event "+value) })
 	for _, file := range []string{"finding.go", "report.go"} {
-		eachConstant(t, "../../internal/doctor/"+file, func(_, typ, value string) {
+		eachConstant(t, "internal/doctor/"+file, func(_, typ, value string) {
 			lines = append(lines, "doctor "+strings.ToLower(typ)+" "+value)
 		})
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/spf13/cobra"
 
-	"github.com/natscout/natscout/internal/config"
+	"github.com/natscout/natscout/cmd/natscout/internal/config"
 	"github.com/natscout/natscout/leaf"
 )
 

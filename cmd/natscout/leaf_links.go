@@ -7,8 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/natscout/natscout/cmd/natscout/internal/config"
 	"github.com/natscout/natscout/failover"
-	"github.com/natscout/natscout/internal/config"
 	"github.com/natscout/natscout/leaf"
 	"github.com/natscout/natscout/metrics"
 )

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/natscout/natscout/internal/config"
+	"github.com/natscout/natscout/cmd/natscout/internal/config"
 	"github.com/natscout/natscout/relay"
 )
 
