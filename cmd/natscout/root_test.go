@@ -77,8 +77,21 @@ func TestHelpFitsAndKeepsSecrets(t *testing.T) {
 	}
 }
 
+func TestStampIsTheVersion(t *testing.T) {
+	stamp = "v1.2.3"
+	defer func() { stamp = "" }()
+	var out strings.Builder
+	require.Equal(t, exitOK, (&app{stdout: &out}).run(t.Context(), []string{"--version"}))
+	assert.Equal(t, "natscout version v1.2.3\n", out.String())
+}
+
+// As with go run, the Go tool records no commit in a test binary.
+func TestVersionWithoutACommitSaysHowToGetOne(t *testing.T) {
+	assert.Regexp(t, `^v0\.0\.0-dev .*-buildvcs=true`, version())
+}
+
 func TestVersionAndCompletion(t *testing.T) {
-	assert.Regexp(t, `^natscout version (v\d|\(devel\))`, run(t, "--version").stdout)
+	assert.Regexp(t, `^natscout version v\d`, run(t, "--version").stdout)
 	assert.Contains(t, run(t, "completion", "bash").stdout, "__start_natscout")
 	assert.Contains(t, run(t, "__complete", "list", "--u").stdout, "--urls")
 }
