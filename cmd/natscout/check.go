@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -18,26 +19,26 @@ type checkResult struct {
 
 // reportValid is the answer to --check for a configuration without errors.
 func (d *daemon) reportValid(summary string, warnings []error) error {
-	if err := d.report(checkResult{Valid: true, Summary: summary, Errors: []string{}}, warnings); err != nil || d.json {
+	if err := d.printCheck(checkResult{Valid: true, Summary: summary, Errors: []string{}}, warnings); err != nil || d.json {
 		return err
 	}
 	_, err := fmt.Fprintln(d.stdout, "valid:", text.Escape(summary))
 	return err
 }
 
-// invalid returns the error of a configuration file, which has one fault to a
+// reportInvalid returns the error of a configuration file, which has one error to a
 // line. For --check it also reports them.
-func (d *daemon) invalid(faults error, warnings ...error) error {
+func (d *daemon) reportInvalid(errs error, warnings ...error) error {
 	if d.check {
-		if err := d.report(checkResult{Errors: strings.Split(faults.Error(), "\n")}, warnings); err != nil {
+		if err := d.printCheck(checkResult{Errors: strings.Split(errs.Error(), "\n")}, warnings); err != nil {
 			return err
 		}
 	}
-	return faults
+	return errs
 }
 
-// report prints the whole result for --json, and otherwise only the warnings.
-func (d *daemon) report(result checkResult, warnings []error) error {
+// printCheck prints the whole result for --json, and otherwise only the warnings.
+func (d *daemon) printCheck(result checkResult, warnings []error) error {
 	result.Warnings = []string{}
 	for _, warning := range warnings {
 		result.Warnings = append(result.Warnings, warning.Error())
@@ -49,4 +50,16 @@ func (d *daemon) report(result checkResult, warnings []error) error {
 		d.warnf("%s", warning)
 	}
 	return nil
+}
+
+// backendNames lists cfg's backends by their names, which hold no secrets.
+func backendNames(cfg failover.Config) string {
+	names := make([]string, len(cfg.Backends))
+	for i, b := range cfg.Backends {
+		names[i] = "a source"
+		if named, ok := b.(fmt.Stringer); ok {
+			names[i] = named.String()
+		}
+	}
+	return strings.Join(names, ", ")
 }

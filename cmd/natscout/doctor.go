@@ -6,14 +6,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/natscout/natscout/cmd/natscout/internal/doctor"
 	"github.com/natscout/natscout/failover"
 )
-
-// doctorTimeout leaves each stage the 2s that a client gives it.
-const doctorTimeout = 10 * time.Second
 
 const doctorProgress = "Asking the sources and trying the servers"
 
@@ -42,26 +38,22 @@ a wrong command line, and 3 if no server accepted the connection.
 	f := cmd.Flags()
 	asLeaf := f.Bool("leaf", false, "the servers are hubs: log in as a leaf node")
 	connect := a.addConnectFlags(cmd)
-	var alsoInFile []*pflag.Flag
-	f.VisitAll(func(flag *pflag.Flag) { alsoInFile = append(alsoInFile, flag) })
-	file := f.StringP("config", "c", "", "try a relay's or a leaf node's `file`")
-	_ = cmd.MarkFlagFilename("config") // It fails only for an unknown flag.
+	var file string
+	conflictingFlag := addConfigFlag(cmd, &file, "try a relay's or a leaf node's `file`")
 	asJSON := f.Bool("json", false, "print the report as JSON")
-	getTimeout := a.addTimeout(cmd, doctorTimeout, "limit for the whole run")
+	getTimeout := a.addTimeout(cmd, doctor.DefaultTimeout, "limit for the whole run")
 
 	examine := func(args []string, timeout time.Duration) (*doctor.Report, error) {
 		if !f.Changed("config") {
 			return a.examineSources(cmd.Context(), args, connect, doctor.Options{Timeout: timeout, Leaf: *asLeaf})
 		}
-		if *file == "" || len(args) > 0 {
+		if file == "" || len(args) > 0 {
 			return nil, usagef("give either sources, or a file with --config")
 		}
-		for _, flag := range alsoInFile {
-			if flag.Changed {
-				return nil, usagef("--%s does not go with --config: the file decides that", flag.Name)
-			}
+		if name := conflictingFlag(); name != "" {
+			return nil, usagef("--%s does not go with --config: the file decides that", name)
 		}
-		return a.examineFile(cmd.Context(), *file, timeout)
+		return a.examineFile(cmd.Context(), file, timeout)
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

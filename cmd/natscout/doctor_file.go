@@ -15,8 +15,6 @@ import (
 // examineFile tries what a relay or a leaf node would connect to with the file
 // at path. It listens on no port, so that daemon may be running.
 func (a *app) examineFile(ctx context.Context, path string, timeout time.Duration) (*doctor.Report, error) {
-	d := &daemon{app: a}
-	defer d.close()
 	opts := doctor.Options{Timeout: timeout, FromFile: true}
 
 	if config.IsRelay(path) {
@@ -24,40 +22,44 @@ func (a *app) examineFile(ctx context.Context, path string, timeout time.Duratio
 		if err != nil {
 			return nil, err
 		}
-		return d.examineRelay(ctx, relay, opts)
+		return a.examineRelay(ctx, relay, opts)
 	}
 	leaf, err := config.LoadLeaf(path)
 	if err != nil {
 		return nil, err
 	}
-	return d.examineLeaf(ctx, leaf, opts)
+	return a.examineLeaf(ctx, leaf, opts)
 }
 
-func (d *daemon) examineRelay(ctx context.Context, c *config.Relay, opts doctor.Options) (*doctor.Report, error) {
+func (a *app) examineRelay(ctx context.Context, c *config.Relay, opts doctor.Options) (*doctor.Report, error) {
 	opts.Config, opts.Leaf = c.Config.Upstream, c.Config.Leaf
 	opts.PassLogin = c.Config.PassLogin || c.Config.Token == ""
-	if err := d.open(&opts.Config, c.Sources); err != nil {
-		return nil, err
-	}
-	defer d.progress(doctorProgress)()
-	return doctor.Examine(ctx, opts)
-}
-
-func (d *daemon) examineLeaf(ctx context.Context, c *config.Leaf, opts doctor.Options) (*doctor.Report, error) {
-	for _, warning := range c.Warnings {
-		d.warnf("%s", warning)
-	}
-	opts.Leaf, opts.Cluster = true, c.Options.Cluster.Name
-	remotes := make([]doctor.RemoteOptions, len(c.Remotes))
-	var err error
-	for i, r := range c.Remotes {
-		opts.Config = r.Upstream
-		err = errors.Join(err, d.open(&opts.Config, r.Sources))
-		remotes[i] = doctor.RemoteOptions{Options: opts, Account: cmp.Or(r.LocalAccount, server.DEFAULT_GLOBAL_ACCOUNT)}
-	}
+	opened, err := a.addFileSources(&opts.Config, c.Sources)
 	if err != nil {
 		return nil, err
 	}
-	defer d.progress(doctorProgress)()
+	defer opened.close()
+	defer a.progress(doctorProgress)()
+	return doctor.Examine(ctx, opts)
+}
+
+func (a *app) examineLeaf(ctx context.Context, c *config.Leaf, opts doctor.Options) (*doctor.Report, error) {
+	for _, warning := range c.Warnings {
+		a.warnf("%s", warning)
+	}
+	opts.Leaf, opts.Cluster = true, c.Options.Cluster.Name
+	remotes := make([]doctor.RemoteOptions, len(c.Remotes))
+	var errs []error
+	for i, r := range c.Remotes {
+		opts.Config = r.Upstream
+		opened, err := a.addFileSources(&opts.Config, r.Sources)
+		defer opened.close()
+		errs = append(errs, err)
+		remotes[i] = doctor.RemoteOptions{Options: opts, Account: cmp.Or(r.LocalAccount, server.DEFAULT_GLOBAL_ACCOUNT)}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	defer a.progress(doctorProgress)()
 	return doctor.ExamineRemotes(ctx, remotes)
 }

@@ -132,18 +132,13 @@ func (t *reportText) server(s doctor.Server) {
 		checks = append(checks, c.Name+" "+checkWords[c.Result])
 	}
 	t.field(cell{"health", faint}, strings.Join(checks, ", "))
-	t.field(cell{"split", yellow}, cannotReach(s.CannotReach))
+	if len(s.CannotReach) > 0 {
+		t.field(cell{"split", yellow}, "cannot reach "+strings.Join(s.CannotReach, ", "))
+	}
 	if s.Failure != nil {
 		t.field(cell{"error", faint}, s.Failure.Error)
 	}
 	t.findings(s.Findings)
-}
-
-func cannotReach(urls []string) string {
-	if len(urls) == 0 {
-		return ""
-	}
-	return "cannot reach " + strings.Join(urls, ", ")
 }
 
 func describeInfo(info *doctor.Info) string {
@@ -188,16 +183,16 @@ func summary(r *doctor.Report) string {
 
 func (t *reportText) width() int { return min(cmp.Or(t.style.width, reportWidth), reportWidth) }
 
-// heading starts a block. An aside that does not fit goes on the next line.
-func (t *reportText) heading(status doctor.Status, title, aside string) {
+// heading starts a block. A note that does not fit goes on the next line.
+func (t *reportText) heading(status doctor.Status, title, note string) {
 	mark := statusMarks[status]
 	t.WriteString(t.style.paint(mark.color, mark.text) + strings.Repeat(" ", statusWidth-len(mark.text)) + t.style.paint(bold, title))
-	if aside != "" {
-		aside, gap := "("+aside+")", " "
-		if statusWidth+textWidth(title+gap+aside) > t.width() {
+	if note != "" {
+		note, gap := "("+note+")", " "
+		if statusWidth+textWidth(title+gap+note) > t.width() {
 			gap = "\n" + strings.Repeat(" ", statusWidth)
 		}
-		t.WriteString(gap + t.style.paint(faint, aside))
+		t.WriteString(gap + t.style.paint(faint, note))
 	}
 	t.WriteByte('\n')
 }

@@ -27,7 +27,7 @@ func (e *exitError) Error() string {
 func (e *exitError) Unwrap() error { return e.err }
 
 // withCode gives err an exit code. With a nil err nothing is printed, for a
-// command whose output has said it all.
+// command whose output already shows the failure.
 func withCode(code int, err error) error { return &exitError{code: code, err: err} }
 
 // usagef returns an error for a wrong command line. It is printed with a

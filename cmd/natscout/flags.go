@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/natscout/natscout/discovery"
 )
@@ -17,15 +18,16 @@ import (
 const defaultTimeout = 5 * time.Second
 
 // addTimeout adds --timeout to cmd. Call the result in RunE: it gives the flag,
-// else NATS_TIMEOUT, else usual, or a usage error.
-func (a *app) addTimeout(cmd *cobra.Command, usual time.Duration, usage string) func() (time.Duration, error) {
-	flag := cmd.Flags().Duration("timeout", usual, usage+"\n($NATS_TIMEOUT)")
+// else NATS_TIMEOUT, else fallback, or a usage error.
+func (a *app) addTimeout(cmd *cobra.Command, fallback time.Duration, usage string) func() (time.Duration, error) {
+	flag := cmd.Flags().Duration("timeout", fallback, usage+"\n($NATS_TIMEOUT)")
 	return func() (time.Duration, error) {
 		timeout, from := *flag, "--timeout"
 		if env := a.getenv("NATS_TIMEOUT"); env != "" && !cmd.Flags().Changed("timeout") {
 			from = "NATS_TIMEOUT"
 			var err error
-			if timeout, err = time.ParseDuration(env); err != nil {
+			timeout, err = time.ParseDuration(env)
+			if err != nil {
 				return 0, usagef("%s: %q is not a duration such as 5s", from, env)
 			}
 		}
@@ -33,6 +35,23 @@ func (a *app) addTimeout(cmd *cobra.Command, usual time.Duration, usage string) 
 			return 0, usagef("%s must be more than 0", from)
 		}
 		return timeout, nil
+	}
+}
+
+// addConfigFlag adds --config to cmd. The file replaces the flags that cmd has
+// so far, and conflict returns the name of one of those that was given, or "".
+func addConfigFlag(cmd *cobra.Command, file *string, usage string) (conflict func() string) {
+	var replaced []*pflag.Flag
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { replaced = append(replaced, flag) })
+	cmd.Flags().StringVarP(file, "config", "c", "", usage)
+	_ = cmd.MarkFlagFilename("config") // It fails only for an unknown flag.
+	return func() string {
+		for _, flag := range replaced {
+			if flag.Changed {
+				return flag.Name
+			}
+		}
+		return ""
 	}
 }
 
@@ -75,7 +94,8 @@ func (c *connectFlags) settings() (discovery.Settings, error) {
 	}
 	s := discovery.Settings{Login: login, TLSFirst: c.tlsFirst, TLSName: c.tlsName}
 	if env := c.getenv("NATS_TLSFIRST"); env != "" && !c.given("tlsfirst") {
-		if s.TLSFirst, err = strconv.ParseBool(env); err != nil {
+		s.TLSFirst, err = strconv.ParseBool(env)
+		if err != nil {
 			return discovery.Settings{}, usagef("NATS_TLSFIRST: %q is neither true nor false", env)
 		}
 	}
@@ -95,8 +115,8 @@ func (c *connectFlags) settings() (discovery.Settings, error) {
 	return s, nil
 }
 
-// login returns nil if there is none. A flag that picks a way to log in sets
-// aside the environment's.
+// login returns nil if there is none. If a flag picks a way to log in, the
+// variables that would pick one are ignored.
 func (c *connectFlags) login() (*discovery.Login, error) {
 	user, token, creds, nkey := c.user, c.token, c.creds, c.nkey
 	if cmp.Or(user, token, creds, nkey) == "" {

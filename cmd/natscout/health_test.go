@@ -58,11 +58,11 @@ func TestRelayedClientLeavesAServerThatIsCutOff(t *testing.T) {
 func TestRelayFlagsLeaveDeadAfterUnset(t *testing.T) {
 	a := &app{getenv: func(string) string { return "" }}
 	cmd := new(cobra.Command)
-	flags, d := a.addRelayFlags(cmd), &daemon{app: a}
-	defer d.close()
+	flags := a.addRelayFlags(cmd)
 	require.NoError(t, cmd.ParseFlags([]string{"--health", "majority,jetstream", "--health", "MAJORITY", "--timeout", "1s"}))
-	c, err := d.relayFromFlags(flags, []string{"nats://127.0.0.1:1"})
+	c, opened, err := a.relayFromFlags(flags, []string{"nats://127.0.0.1:1"})
 	require.NoError(t, err)
+	defer opened.close()
 	assert.Len(t, c.Upstream.Health, 2)
 	assert.Zero(t, c.Upstream.DeadAfter, "only then is a frozen server left early")
 }

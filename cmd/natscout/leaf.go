@@ -45,36 +45,35 @@ SIGUSR1 reopens the log file, and SIGUSR2 starts lame duck mode.`,
 		if err := d.prepare(); err != nil {
 			return err
 		}
-		defer d.close()
 		c, err := config.LoadLeaf(d.file)
 		if err != nil {
-			return d.invalid(err)
+			return d.reportInvalid(err)
 		}
-		links, err := d.openLinks(c, nil)
+		remotes, err := d.openRemotes(c, nil)
 		if err != nil {
-			return d.invalid(err)
+			return d.reportInvalid(err)
 		}
 		l := &leafDaemon{daemon: d}
-		l.state.Store(&leafState{links, len(c.Options.LeafNode.Remotes)})
-		defer func() { closeLinks(l.state.Load().links) }()
+		l.state.Store(&leafState{remotes, len(c.Options.LeafNode.Remotes)})
+		defer func() { closeRemotes(l.state.Load().remotes) }()
 		if d.check {
-			return d.checkLeaf(c, links)
+			return d.checkLeaf(c, remotes)
 		}
 		return d.serve(cmd.Context(), func(ctx context.Context) (service, error) { return l.start(ctx, c) })
 	}
 	return cmd
 }
 
-func (d *daemon) checkLeaf(c *config.Leaf, links []*hubLink) error {
+func (d *daemon) checkLeaf(c *config.Leaf, remotes []*openRemote) error {
 	if err := c.Check(); err != nil {
-		return d.invalid(err, c.Warnings...)
+		return d.reportInvalid(err, c.Warnings...)
 	}
 	var parts []string
 	describe := func(account, hubs string) {
 		parts = append(parts, "account "+cmp.Or(account, server.DEFAULT_GLOBAL_ACCOUNT)+" to "+hubs)
 	}
-	for _, link := range links {
-		describe(link.remote.LocalAccount, backendNames(link.remote.Upstream))
+	for _, remote := range remotes {
+		describe(remote.config.LocalAccount, backendNames(remote.config.Upstream))
 	}
 	for _, r := range c.Options.LeafNode.Remotes {
 		describe(r.LocalAccount, "a native remote")
@@ -91,22 +90,22 @@ type leafDaemon struct {
 
 // leafState is what a reload replaces.
 type leafState struct {
-	links   []*hubLink
-	natives int // how many remotes nats-server dials itself
+	remotes       []*openRemote
+	nativeRemotes int // how many remotes nats-server dials itself
 }
 
 func (l *leafDaemon) start(ctx context.Context, c *config.Leaf) (service, error) {
-	links := l.state.Load().links
-	node, err := leaf.New(ctx, leafConfig(c, links))
+	remotes := l.state.Load().remotes
+	node, err := leaf.New(ctx, leafConfig(c, remotes))
 	if err != nil {
-		return service{}, c.Scrub(err)
+		return service{}, c.Redact(err)
 	}
 	l.node = node
-	l.logLeaf(node, c)
+	l.setUpLog(node, c)
 	if err := node.Start(); err != nil {
 		return service{}, err
 	}
-	l.publishLinks(links)
+	l.registerMetrics(remotes)
 	l.log.Info("leaf node is listening", "url", node.ClientURL())
 
 	stopped := make(chan struct{})
@@ -134,13 +133,13 @@ func (l *leafDaemon) start(ctx context.Context, c *config.Leaf) (service, error)
 
 func (l *leafDaemon) health() error {
 	state := l.state.Load()
-	for _, link := range state.links {
-		if !l.node.Snapshot(link.remote.ID).Connected {
-			return fmt.Errorf("remote %d has no hub", link.number)
+	for _, remote := range state.remotes {
+		if !l.node.Snapshot(remote.config.ID).Connected {
+			return fmt.Errorf("remote %d has no hub", remote.number)
 		}
 	}
 	// nats-server does not say which remote a link belongs to, so they are counted.
-	if state.natives > 0 && l.node.NumLeafNodes() < len(state.links)+state.natives {
+	if state.nativeRemotes > 0 && l.node.NumLeafNodes() < len(state.remotes)+state.nativeRemotes {
 		return errors.New("a native remote has no hub")
 	}
 	return nil
@@ -152,28 +151,29 @@ func (l *leafDaemon) reloadFile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	running := l.state.Load().links
-	links, err := l.openLinks(c, running)
+	running := l.state.Load().remotes
+	remotes, err := l.openRemotes(c, running)
 	if err != nil {
 		return err
 	}
-	if err := l.node.ReloadConfig(ctx, leafConfig(c, links)); err != nil {
-		closeLinks(linksExcept(links, running))
-		return c.Scrub(err)
+	if err := l.node.ReloadConfig(ctx, leafConfig(c, remotes)); err != nil {
+		closeRemotes(remotesExcept(remotes, running))
+		return c.Redact(err)
 	}
-	l.state.Store(&leafState{links, len(c.Options.LeafNode.Remotes)})
-	for _, link := range linksExcept(running, links) {
-		l.registry.Unregister(link.collector)
+	l.state.Store(&leafState{remotes, len(c.Options.LeafNode.Remotes)})
+	removed := remotesExcept(running, remotes)
+	for _, remote := range removed {
+		l.registry.Unregister(remote.collector)
 	}
-	closeLinks(linksExcept(running, links))
-	l.publishLinks(linksExcept(links, running))
-	l.logLeaf(l.node, c)
+	closeRemotes(removed)
+	l.registerMetrics(remotesExcept(remotes, running))
+	l.setUpLog(l.node, c)
 	return nil
 }
 
-// logLeaf logs c's warnings, and joins the server's log to the daemon's unless
+// setUpLog logs c's warnings, and sends the server's log to the daemon's unless
 // the file sends it elsewhere.
-func (d *daemon) logLeaf(node *leaf.Node, c *config.Leaf) {
+func (d *daemon) setUpLog(node *leaf.Node, c *config.Leaf) {
 	for _, warning := range c.Warnings {
 		d.log.Warn("configuration", "warning", warning.Error())
 	}
@@ -192,7 +192,7 @@ func (l serverLog) Errorf(format string, v ...any)  { l.log.Error(fmt.Sprintf(fo
 func (l serverLog) Debugf(format string, v ...any)  { l.Noticef(format, v...) }
 func (l serverLog) Tracef(format string, v ...any)  { l.Noticef(format, v...) }
 
-// Fatalf does not return: the server counts on that.
+// Fatalf does not return: the server relies on that.
 func (l serverLog) Fatalf(format string, v ...any) {
 	l.Errorf(format, v...)
 	os.Exit(exitFailure)

@@ -65,8 +65,8 @@ listed, 2 for wrong usage, and 3 if no source answered.`,
 
 // printServers prints a table, without the columns that hold only defaults.
 func (a *app) printServers(l listing) error {
-	ranked := slices.ContainsFunc(l.Servers, func(s listedServer) bool { return s.Priority != 0 })
-	weighted := slices.ContainsFunc(l.Servers, func(s listedServer) bool { return s.Weight != 1 })
+	showPriority := slices.ContainsFunc(l.Servers, func(s listedServer) bool { return s.Priority != 0 })
+	showWeight := slices.ContainsFunc(l.Servers, func(s listedServer) bool { return s.Weight != 1 })
 	only := func(shown bool, value string) cell {
 		if !shown {
 			return cell{}
@@ -81,7 +81,7 @@ func (a *app) printServers(l listing) error {
 			state = cell{"draining", yellow}
 		}
 		t.add(cell{text: s.URL}, state, cell{text: s.Name}, cell{text: s.Zone},
-			only(ranked, strconv.Itoa(s.Priority)), only(weighted, strconv.Itoa(s.Weight)),
+			only(showPriority, strconv.Itoa(s.Priority)), only(showWeight, strconv.Itoa(s.Weight)),
 			cell{text: s.Profile}, cell{text: s.labelText()}, only(len(l.Sources) > 1, s.Source))
 	}
 	return t.write(a.stdout, a.style(a.stdout))

@@ -62,7 +62,7 @@ func (a *app) warnf(format string, args ...any) {
 	fmt.Fprintln(a.stderr, s.paint(yellow, "warning:"), text.Escape(fmt.Sprintf(format, args...)))
 }
 
-// printTimed prints one escaped line of a running account: the time, a word for
+// printTimed prints one escaped line for watch or register: the time, a word for
 // what has happened, and its detail.
 func (a *app) printTimed(w io.Writer, c color, word, detail string) error {
 	s, now := a.style(w), time.Now().Format(time.RFC3339)

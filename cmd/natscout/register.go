@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/natscout/natscout/cmd/natscout/internal/sidecar"
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/catalog"
@@ -26,8 +27,7 @@ type registerFlags struct {
 	checkURL string
 	monitor  string
 	connect  *connectFlags
-	httpAddr string
-	json     bool
+	telemetry
 }
 
 func newRegisterCommand(a *app) *cobra.Command {
@@ -72,13 +72,13 @@ REGISTRY is etcd://host:2379/prefix or consul://host:8500/service.`,
 		if len(args) != 1 {
 			return usagef("give one registry, such as consul://127.0.0.1:8500/nats")
 		}
-		return a.register(cmd.Context(), r, args[0])
+		return a.register(cmd.Context(), &r, args[0])
 	}
 	return cmd
 }
 
 // register keeps the record until ctx ends.
-func (a *app) register(ctx context.Context, flags registerFlags, registry string) error {
+func (a *app) register(ctx context.Context, flags *registerFlags, registry string) error {
 	r, err := flags.registration()
 	if err != nil {
 		return err
@@ -96,13 +96,12 @@ func (a *app) register(ctx context.Context, flags registerFlags, registry string
 		return usagef("a server cannot be registered in %s: give an etcd:// or consul:// URL", ss[0].Backend)
 	}
 
-	d := &daemon{app: a, httpAddr: flags.httpAddr, json: flags.json, grace: defaultGrace}
-	if err := d.prepare(); err != nil {
+	if err := flags.setUp(a.stderr); err != nil {
 		return err
 	}
-	status := newRegisterStatus(d, r.Server)
-	// A restart mends neither the server nor the registry, so to run is to be healthy.
-	stopHTTP, err := d.serveHTTP(func() error { return nil }, status.ready)
+	status := newRegisterStatus(a, &flags.telemetry, r.Server)
+	// /healthz always passes, because a restart would fix neither the server nor the registry.
+	stopHTTP, err := flags.serveHTTP(func() error { return nil }, status.ready)
 	if err != nil {
 		return err
 	}
@@ -110,13 +109,15 @@ func (a *app) register(ctx context.Context, flags registerFlags, registry string
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	s := &sidecar{target: target, monitor: flags.monitor, patience: max(r.TTL/2, time.Second), giveUp: cancel}
-	s.warn = status.warn
-	defer s.close()
-	r.CheckEvery, r.OnChange = sidecarCheckEvery, status.changed
+	checker := &sidecar.Checker{
+		Target: target, Monitor: flags.monitor, Timeout: max(r.TTL/2, time.Second),
+		OnWarning: status.warn, OnRefused: cancel,
+	}
+	defer checker.Close()
+	r.CheckEvery, r.OnChange = sidecar.CheckEvery, status.changed
 	r.Check = func(ctx context.Context) error {
-		err := s.check(ctx)
-		status.checked(err)
+		err := checker.Check(ctx)
+		status.updateCause(err)
 		return err
 	}
 
@@ -124,14 +125,14 @@ func (a *app) register(ctx context.Context, flags registerFlags, registry string
 	switch cause := context.Cause(ctx); {
 	case errors.Is(err, discovery.ErrMisconfigured):
 		return withCode(exitUsage, err)
-	case errors.Is(cause, errLoginRefused):
+	case errors.Is(cause, sidecar.ErrLoginRefused):
 		return cause
 	}
 	return err
 }
 
 // registration returns the record, or a usage error that names the flag.
-func (f registerFlags) registration() (discovery.Registration, error) {
+func (f *registerFlags) registration() (discovery.Registration, error) {
 	r := discovery.Registration{Server: f.server, ID: f.id, TTL: f.ttl}
 	addr, err := address.Parse(f.server.URL)
 	switch {
@@ -163,7 +164,7 @@ func (f registerFlags) registration() (discovery.Registration, error) {
 
 // target returns what to check. Wherever that is, its certificate has to be for
 // the name that clients use.
-func (f registerFlags) target() (dial.Target, error) {
+func (f *registerFlags) target() (dial.Target, error) {
 	settings, err := f.connect.settings()
 	if err != nil {
 		return dial.Target{}, err

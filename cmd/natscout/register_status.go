@@ -17,7 +17,8 @@ import (
 // in the metrics. It drops the errors of writing to the log, because a full disk
 // must not take a server out of the registry.
 type registerStatus struct {
-	daemon *daemon
+	*app
+	*telemetry
 	server discovery.Server
 
 	mu    sync.Mutex                  // guards the fields below
@@ -25,12 +26,12 @@ type registerStatus struct {
 	cause error                       // why the state is withdrawn or unknown
 }
 
-func newRegisterStatus(d *daemon, server discovery.Server) *registerStatus {
-	s := &registerStatus{daemon: d, server: server}
+func newRegisterStatus(a *app, t *telemetry, server discovery.Server) *registerStatus {
+	s := &registerStatus{app: a, telemetry: t, server: server}
 	for _, state := range []discovery.RegistrationState{
 		discovery.StateListed, discovery.StateDraining, discovery.StateWithdrawn, discovery.StateUnknown,
 	} {
-		d.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		t.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name:        "natscout_register_state",
 			Help:        "1 for the state that the server's record is in, and 0 for the others.",
 			ConstLabels: prometheus.Labels{"state": string(state)},
@@ -68,9 +69,9 @@ func (s *registerStatus) ready() error {
 	return errors.New("not registered: starting")
 }
 
-// checked keeps the cause of a withdrawal up to date. A server may go on
+// updateCause keeps the cause of a withdrawal up to date. A server may go on
 // failing for another reason, and that is no change of state.
-func (s *registerStatus) checked(err error) {
+func (s *registerStatus) updateCause(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.state == discovery.StateWithdrawn && err != nil && !errors.Is(err, discovery.ErrDraining) {
@@ -93,21 +94,21 @@ func (s *registerStatus) changed(state discovery.RegistrationState, cause error)
 	case cause != nil:
 		c, detail = red, cause.Error()
 	}
-	if !s.daemon.json {
-		_ = s.daemon.printTimed(s.daemon.stderr, c, word, detail)
+	if !s.json {
+		_ = s.printTimed(s.stderr, c, word, detail)
 		return
 	}
 	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("server", s.server.String())}
 	if cause != nil {
 		level, attrs = slog.LevelWarn, append(attrs, slog.String("error", cause.Error()))
 	}
-	s.daemon.log.LogAttrs(context.Background(), level, word, attrs...)
+	s.log.LogAttrs(context.Background(), level, word, attrs...)
 }
 
 func (s *registerStatus) warn(warning string) {
-	if s.daemon.json {
-		s.daemon.log.Warn("warning", "server", s.server.String(), "warning", warning)
+	if s.json {
+		s.log.Warn("warning", "server", s.server.String(), "warning", warning)
 		return
 	}
-	_ = s.daemon.printTimed(s.daemon.stderr, yellow, "warning", warning)
+	_ = s.printTimed(s.stderr, yellow, "warning", warning)
 }

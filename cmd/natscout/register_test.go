@@ -10,8 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/consulbed"
 	"github.com/natscout/natscout/internal/testbed/etcdbed"
@@ -148,39 +146,4 @@ func TestRegisterEscapesWhatAServerSays(t *testing.T) {
 	assert.Contains(t, got.stderr, `\x1b[2J`)
 	assert.NotContains(t, got.stderr, "hunter2")
 	assertTerminalSafe(t, got.stderr)
-}
-
-func TestSidecarKeepsAServerThatRevokesItsLogin(t *testing.T) {
-	var opts *server.Options
-	srv := testbed.StartServer(t, testbed.Token("old"), func(o *server.Options) { opts = o })
-	var warnings []string
-	s := &sidecar{
-		target: dial.Target{
-			Server:   discovery.Server{URL: srv.URL()},
-			Settings: discovery.Settings{Login: &discovery.Login{Token: "old"}},
-		},
-		patience: testbed.Patience,
-		warn:     func(warning string) { warnings = append(warnings, warning) },
-		giveUp:   func(err error) { t.Error(err) },
-	}
-	defer s.close()
-	require.NoError(t, s.check(t.Context()))
-
-	opts.Authorization = "new"
-	srv.Restart()
-	testbed.Eventually(t, func() bool {
-		require.NoError(t, s.check(t.Context()))
-		return len(warnings) > 0
-	})
-	assert.Contains(t, warnings[0], "stays listed")
-}
-
-func TestSidecarAnswersPings(t *testing.T) {
-	srv := testbed.StartServer(t, func(o *server.Options) { o.PingInterval = 50 * time.Millisecond })
-	proxy := testbed.StartProxy(t, srv.URL())
-	proxy.Record()
-	s := &sidecar{target: dial.Target{Server: discovery.Server{URL: proxy.URL()}}, patience: testbed.Patience}
-	defer s.close()
-	require.NoError(t, s.check(t.Context()))
-	testbed.Eventually(t, func() bool { return strings.Contains(string(proxy.Sent()), "PONG") })
 }

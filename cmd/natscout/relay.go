@@ -6,9 +6,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/natscout/natscout/cmd/natscout/internal/config"
+	"github.com/natscout/natscout/metrics"
 	"github.com/natscout/natscout/relay"
 )
 
@@ -31,54 +31,64 @@ their token or password. Listening beyond loopback needs that token too.
   natscout relay --config relay.conf --check`,
 	}
 	flags := a.addRelayFlags(cmd)
-	var alsoInFile []*pflag.Flag
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { alsoInFile = append(alsoInFile, flag) })
-	d := a.newDaemon(cmd)
-
-	// load reads the configuration, and adds its sources to d.opened.
-	load := func(args []string) (relay.Config, error) {
-		if d.file == "" {
-			return d.relayFromFlags(flags, args)
-		}
-		loaded, err := config.LoadRelay(d.file)
-		if err != nil {
-			return relay.Config{}, err
-		}
-		err = d.open(&loaded.Config.Upstream, loaded.Sources)
-		return loaded.Config, err
-	}
-
+	d := &relayDaemon{daemon: a.newDaemon(cmd), flags: flags}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := d.prepare(); err != nil {
-			return err
-		}
-		defer d.close()
-		if d.file != "" && len(args) > 0 {
-			return usagef("give sources or --config, not both")
-		}
-		for _, flag := range alsoInFile {
-			if d.file != "" && flag.Changed {
-				return usagef("--%s does not go with --config: set it in the file", flag.Name)
-			}
-		}
-		c, err := load(args)
-		switch {
-		case err != nil && d.file != "":
-			return d.invalid(err)
-		case err != nil:
-			return err
-		case d.check:
-			return d.reportValid("a relay on "+c.Listen+" to "+backendNames(c.Upstream), nil)
-		}
-		return d.serve(cmd.Context(), func(ctx context.Context) (service, error) {
-			return d.startRelay(ctx, c, func() (relay.Config, error) { return load(args) })
-		})
+		d.args = args
+		return d.run(cmd.Context())
 	}
 	return cmd
 }
 
-func (d *daemon) startRelay(ctx context.Context, c relay.Config, load func() (relay.Config, error)) (service, error) {
-	collector := d.observe(&c.Upstream, d.log, nil)
+// relayDaemon is the state of natscout relay.
+type relayDaemon struct {
+	*daemon
+	flags   *relayFlags
+	args    []string
+	sources sources // They belong to the configuration in use.
+}
+
+func (d *relayDaemon) run(ctx context.Context) error {
+	if err := d.prepare(); err != nil {
+		return err
+	}
+	if d.file != "" && len(d.args) > 0 {
+		return usagef("give sources or --config, not both")
+	}
+	if name := d.conflictingFlag(); d.file != "" && name != "" {
+		return usagef("--%s does not go with --config: set it in the file", name)
+	}
+	c, opened, err := d.load()
+	if err != nil && d.file != "" {
+		return d.reportInvalid(err)
+	}
+	if err != nil {
+		return err
+	}
+	d.sources = opened
+	defer func() { d.sources.close() }() // A reload replaces them.
+	if d.check {
+		return d.reportValid("a relay on "+c.Listen+" to "+backendNames(c.Upstream), nil)
+	}
+	return d.serve(ctx, func(ctx context.Context) (service, error) { return d.start(ctx, c) })
+}
+
+// load reads the file or the flags, and opens the sources.
+func (d *relayDaemon) load() (relay.Config, sources, error) {
+	if d.file == "" {
+		return d.relayFromFlags(d.flags, d.args)
+	}
+	loaded, err := config.LoadRelay(d.file)
+	if err != nil {
+		return relay.Config{}, nil, err
+	}
+	opened, err := d.addFileSources(&loaded.Config.Upstream, loaded.Sources)
+	return loaded.Config, opened, err
+}
+
+func (d *relayDaemon) start(ctx context.Context, c relay.Config) (service, error) {
+	collector := metrics.New(metrics.Config{})
+	d.registry.MustRegister(collector)
+	c.Upstream.OnEvent, c.Upstream.Logger = collector.Observe, d.log
 	r, err := relay.Listen(ctx, c)
 	if err != nil {
 		return service{}, err
@@ -90,7 +100,7 @@ func (d *daemon) startRelay(ctx context.Context, c relay.Config, load func() (re
 	}, func() float64 { return float64(r.Conns()) }))
 	d.log.Info("relay is listening", "url", r.URL())
 	return service{
-		// An idle relay has no upstream, so knowing of a server has to do.
+		// An idle relay has no connection, so it is healthy if it knows of a server.
 		health: func() error {
 			if s := r.Snapshot(); !s.Connected && len(s.Candidates) == 0 {
 				return errors.New("no server is known")
@@ -98,25 +108,26 @@ func (d *daemon) startRelay(ctx context.Context, c relay.Config, load func() (re
 			return nil
 		},
 		ready:    r.Ready,
-		reload:   func() error { return d.reloadRelay(ctx, r, load) },
+		reload:   func() error { return d.reloadConfig(ctx, r) },
 		shutdown: r.Shutdown,
 	}, nil
 }
 
-// reloadRelay closes the sources of whichever configuration is not in use afterwards.
-func (d *daemon) reloadRelay(ctx context.Context, r *relay.Relay, load func() (relay.Config, error)) error {
-	unused, url := d.opened, r.URL()
-	d.opened = nil
-	c, err := load()
-	if err == nil {
-		err = r.Reload(ctx, c)
-	}
+// reloadConfig keeps the configuration in use if the new one cannot be applied.
+func (d *relayDaemon) reloadConfig(ctx context.Context, r *relay.Relay) error {
+	c, opened, err := d.load()
 	if err != nil {
-		unused, d.opened = d.opened, unused
+		return err
 	}
-	unused.close()
-	if r.URL() != url {
+	oldURL := r.URL()
+	if err := r.Reload(ctx, c); err != nil {
+		opened.close()
+		return err
+	}
+	d.sources.close()
+	d.sources = opened
+	if r.URL() != oldURL {
 		d.log.Info("relay is listening", "url", r.URL())
 	}
-	return err
+	return nil
 }

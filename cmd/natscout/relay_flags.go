@@ -51,43 +51,44 @@ func (a *app) addRelayFlags(cmd *cobra.Command) *relayFlags {
 }
 
 // relayFromFlags reads the files that the flags name, and opens the sources.
-func (d *daemon) relayFromFlags(f *relayFlags, args []string) (c relay.Config, err error) {
+func (a *app) relayFromFlags(f *relayFlags, args []string) (c relay.Config, opened sources, err error) {
 	c = f.config
 	switch {
 	case f.selector != "" && !slices.Contains(config.Selectors, f.selector):
-		return c, usagef("--selector must be one of %s", strings.Join(config.Selectors, ", "))
+		return c, nil, usagef("--selector must be one of %s", strings.Join(config.Selectors, ", "))
 	case c.Upstream.MoveWindow < 0 || c.Upstream.FailoverWindow < 0 || c.Upstream.Rebalance < 0 || c.Upstream.HealthEvery < 0:
-		return c, usagef("--move-window, --failover-window, --rebalance and --health-every must not be negative")
+		return c, nil, usagef("--move-window, --failover-window, --rebalance and --health-every must not be negative")
 	}
 	for _, name := range f.health {
-		if valid := config.AddHealth(&c.Upstream, name); !valid {
-			return c, usagef("--health must name one or more of %s", strings.Join(config.HealthChecks, ", "))
+		valid := config.AddHealth(&c.Upstream, name)
+		if !valid {
+			return c, nil, usagef("--health must name one or more of %s", strings.Join(config.HealthChecks, ", "))
 		}
 	}
-	config.Choose(&c.Upstream, f.selector, f.zone)
+	config.SetSelector(&c.Upstream, f.selector, f.zone)
 	c.Upstream.Defaults, err = f.connect.settings()
 	if err != nil {
-		return c, err
+		return c, nil, err
 	}
 	c.Upstream.Timeout, err = f.timeout()
 	if err != nil {
-		return c, err
+		return c, nil, err
 	}
 	if f.localTLS != (config.LocalTLS{}) || c.TLSFirst {
 		c.TLS, err = f.localTLS.Load()
 		if err != nil {
-			return c, usagef("--local-tlscert and --local-tlskey: %w", err)
+			return c, nil, usagef("--local-tlscert and --local-tlskey: %w", err)
 		}
 	}
-	c.Token = cmp.Or(c.Token, d.getenv("NATSCOUT_LOCAL_TOKEN"))
+	c.Token = cmp.Or(c.Token, a.getenv("NATSCOUT_LOCAL_TOKEN"))
 	urls := args
 	if len(args) == 0 {
-		urls = []string{d.getenv("NATS_URL")}
+		urls = []string{a.getenv("NATS_URL")}
 	}
 	if err := config.PrepareRelay(&c, urls, "--local-token"); err != nil {
-		return c, withCode(exitUsage, err)
+		return c, nil, withCode(exitUsage, err)
 	}
-	d.opened, err = d.openSources(args)
-	c.Upstream.Backends = d.opened.backends()
-	return c, err
+	opened, err = a.openSources(args)
+	c.Upstream.Backends = opened.backends()
+	return c, opened, err
 }

@@ -72,10 +72,10 @@ func TestRelayFlagsForLocalTLSAndMoves(t *testing.T) {
 
 func TestFailoverWindowFlag(t *testing.T) {
 	a, cmd := &app{getenv: func(string) string { return "" }}, &cobra.Command{}
-	flags, d := a.addRelayFlags(cmd), &daemon{app: a}
-	defer d.close()
+	flags := a.addRelayFlags(cmd)
 	require.NoError(t, cmd.ParseFlags([]string{"--failover-window", "750ms"}))
-	c, err := d.relayFromFlags(flags, []string{testbed.DeadURL(t)})
+	c, opened, err := a.relayFromFlags(flags, []string{testbed.DeadURL(t)})
 	require.NoError(t, err)
+	defer opened.close()
 	assert.Equal(t, 750*time.Millisecond, c.Upstream.FailoverWindow)
 }

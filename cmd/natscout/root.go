@@ -12,8 +12,8 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// app is what a command sees of the world outside. Data goes to stdout and
-// diagnostics go to stderr.
+// app holds the output streams and the environment of a command. Data goes to
+// stdout and diagnostics go to stderr.
 type app struct {
 	stdout, stderr io.Writer
 	getenv         func(string) string
@@ -53,8 +53,15 @@ func newRootCommand(a *app) *cobra.Command {
 func (a *app) run(ctx context.Context, args []string) int {
 	root := newRootCommand(a)
 	root.SetArgs(args)
-	for _, cmd := range root.Commands() {
-		markFailures(cmd)
+	// An error that comes before cobra has accepted the command line is a usage
+	// error. Cobra itself would check the flag groups only after this hook.
+	code := exitUsage
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := cmd.ValidateFlagGroups(); err != nil {
+			return err
+		}
+		code = exitFailure
+		return nil
 	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -62,8 +69,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 	}
 
 	exit, ok := errors.AsType[*exitError](err)
-	if !ok { // cobra refused the command line
-		exit = &exitError{code: exitUsage, err: err}
+	if !ok {
+		exit = &exitError{code: code, err: err}
 	}
 	if exit.err != nil {
 		a.printError(err)
@@ -74,29 +81,13 @@ func (a *app) run(ctx context.Context, args []string) int {
 	return exit.code
 }
 
-// markFailures gives exitFailure to the errors of cmd that have no code, which
-// sets them apart from cobra's own.
-func markFailures(cmd *cobra.Command) {
-	run := cmd.RunE
-	if run == nil {
-		return
-	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		err := run(cmd, args)
-		if _, ok := errors.AsType[*exitError](err); ok || err == nil {
-			return err
-		}
-		return withCode(exitFailure, err)
-	}
-}
-
-// printError escapes err. Its later lines are indented, so that none can pass
-// for a message of its own.
+// printError escapes err. Its later lines are indented, so that none can be
+// mistaken for a separate message.
 func (a *app) printError(err error) {
 	prefix := a.style(a.stderr).paint(red, "natscout:") + " "
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		if line = strings.ReplaceAll(line, "\t", "  "); line != "" {
-			fmt.Fprintln(a.stderr, prefix+text.Escape(line))
+		if line != "" {
+			fmt.Fprintln(a.stderr, prefix+text.Escape(strings.ReplaceAll(line, "\t", "  ")))
 			prefix = "  "
 		}
 	}

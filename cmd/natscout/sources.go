@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -8,8 +9,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/natscout/natscout/cmd/natscout/internal/config"
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/source"
+	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/text"
 )
@@ -25,7 +28,7 @@ const sourceHelp = `A SOURCE is a URL. Without one, $NATS_URL is used.
   dns://name:4222                   the addresses of a name
   file:///path                      the records in a file`
 
-// sources are opened SOURCE arguments.
+// sources are opened SOURCE arguments, or the opened sources of a file.
 type sources []source.Source
 
 // openSources opens args, or NATS_URL if there are none. Its error is a usage
@@ -55,6 +58,28 @@ func (a *app) openSources(args []string) (sources, error) {
 	return opened, nil
 }
 
+// addFileSources opens the sources of a configuration file, and adds their
+// backends to cfg. It dials nothing. Unless it fails, the caller closes the result.
+func (a *app) addFileSources(cfg *failover.Config, named []config.Source) (sources, error) {
+	var opened sources
+	var errs []error
+	for _, n := range named {
+		s, err := source.Schemes(a.getenv).Open(n.URL)
+		if err != nil {
+			errs = append(errs, n.Errorf("%w", err))
+			continue
+		}
+		opened = append(opened, s)
+		cfg.Backends = append(cfg.Backends, s.Backend)
+	}
+	if len(errs) > 0 {
+		opened.close()
+		return nil, errors.Join(errs...)
+	}
+	numberDuplicateNames(cfg.Backends)
+	return opened, nil
+}
+
 // refuseFileName catches the name of a file, which would be taken for a host's.
 // It lets a folder or a program pass, since those are often called nats too.
 func refuseFileName(arg string) error {
@@ -80,13 +105,13 @@ func (ss sources) backends() []discovery.Backend {
 	for i, s := range ss {
 		backends[i] = s.Backend
 	}
-	numberNamesakes(backends)
+	numberDuplicateNames(backends)
 	return backends
 }
 
-// numberNamesakes renames the second backend called "static" to "static #2",
+// numberDuplicateNames renames the second backend called "static" to "static #2",
 // and so on, as the metrics do.
-func numberNamesakes(backends []discovery.Backend) {
+func numberDuplicateNames(backends []discovery.Backend) {
 	seen := map[string]int{}
 	for i, b := range backends {
 		named, ok := b.(fmt.Stringer)
@@ -94,7 +119,8 @@ func numberNamesakes(backends []discovery.Backend) {
 			continue
 		}
 		name := named.String()
-		if seen[name]++; seen[name] > 1 {
+		seen[name]++
+		if seen[name] > 1 {
 			backends[i] = discovery.Named(fmt.Sprintf("%s #%d", name, seen[name]), b)
 		}
 	}
@@ -102,6 +128,6 @@ func numberNamesakes(backends []discovery.Backend) {
 
 func (ss sources) close() {
 	for _, s := range ss {
-		_ = s.Close() // the command has its outcome by now
+		_ = s.Close() // An error here cannot change the result of the command.
 	}
 }

@@ -44,7 +44,8 @@ func (t *table) layout(limit int) (fit, rest []column) {
 			continue
 		}
 		c.width = max(c.width, len(name))
-		if used += columnGap + c.width; limit == 0 || used <= limit || len(fit) == 0 {
+		used += columnGap + c.width
+		if limit == 0 || used <= limit || len(fit) == 0 {
 			fit = append(fit, c)
 		} else {
 			rest = append(rest, c)

@@ -62,8 +62,9 @@ If no source answers at the start, the exit code is 3.`,
 func (a *app) watch(ctx context.Context, l lister, report func(watchEvent) error) error {
 	stop := a.progress("Waiting for the sources")
 	now, err := l.first(ctx)
-	if stop(); err != nil {
-		return nil // an interrupt is how a watch ends
+	stop()
+	if err != nil {
+		return nil // An interrupt is the normal end of a watch.
 	}
 	if code, err := now.failure(); code == exitUsage || code == exitUnreachable {
 		return withCode(code, err)
@@ -79,7 +80,8 @@ func (a *app) watch(ctx context.Context, l lister, report func(watchEvent) error
 			}
 		}
 		next, changed := l.current()
-		if events, now = listingChanges(now, next), next; len(events) > 0 {
+		events, now = listingChanges(now, next), next
+		if len(events) > 0 {
 			continue
 		}
 		select {

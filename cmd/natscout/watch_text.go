@@ -30,7 +30,7 @@ func (a *app) printEvent(e watchEvent) error {
 }
 
 // attribute is a field of a server as text, with its default.
-type attribute struct{ name, value, usual string }
+type attribute struct{ name, value, defaultValue string }
 
 // attributes returns the fields that a summary shows as name=value.
 func (s listedServer) attributes() []attribute {
@@ -51,7 +51,7 @@ func (s listedServer) summary() string {
 		words = append(words, "draining")
 	}
 	for _, a := range s.attributes() {
-		if a.value != a.usual {
+		if a.value != a.defaultValue {
 			words = append(words, a.name+"="+oneWord(a.value))
 		}
 	}

@@ -101,11 +101,11 @@ func (d *decoder) nativeOnly(n *node) {
 	}
 }
 
-// as returns n's value, and reports it with advice if it is not a T.
-func as[T any](d *decoder, n *node, advice string) T {
+// as returns n's value, and reports that it must be want if it is not a T.
+func as[T any](d *decoder, n *node, want string) T {
 	v, ok := n.value.(T)
 	if !ok {
-		d.invalid(n, "must be %s", advice)
+		d.invalid(n, "must be %s", want)
 	}
 	return v
 }
@@ -137,7 +137,8 @@ func (d *decoder) choice(to *string, words ...string) func(*node) {
 		if n.value == false { // a bare off
 			s, ok = "off", true
 		}
-		if s = strings.ToLower(s); !ok || s != "" && !slices.Contains(words, s) {
+		s = strings.ToLower(s)
+		if !ok || s != "" && !slices.Contains(words, s) {
 			d.invalid(n, "must be one of %s", strings.Join(words, ", "))
 			return
 		}

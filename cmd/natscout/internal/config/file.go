@@ -33,8 +33,8 @@ var (
 
 // parse reads the file at path, with its includes and variables resolved.
 func parse(path string) (root *node, err error) {
-	budget := MaxSize
-	raw, err := read(path, &budget)
+	bytesLeft := MaxSize
+	raw, err := read(path, &bytesLeft)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func parse(path string) (root *node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkIncludes(path, data, &budget, 0); err != nil {
+	if err := checkIncludes(path, data, &bytesLeft, 0); err != nil {
 		return nil, err
 	}
 
@@ -55,7 +55,7 @@ func parse(path string) (root *node, err error) {
 	if includeLine.Match(data) && bytes.Equal(raw, data) {
 		values, err = conf.ParseFileWithChecks(path)
 	} else {
-		values, err = conf.ParseWithChecks(anchorIncludes(path, string(data)))
+		values, err = conf.ParseWithChecks(relativeIncludes(path, string(data)))
 	}
 	if err != nil {
 		return nil, explainSyntax(path, err.Error())
@@ -63,18 +63,19 @@ func parse(path string) (root *node, err error) {
 	return newTree(path, values)
 }
 
-// read takes a file's size out of budget.
-func read(path string, budget *int) ([]byte, error) {
+// read returns a file's content, and subtracts its size from bytesLeft.
+func read(path string, bytesLeft *int) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, Place{File: path}.Errorf("%w", errors.Unwrap(err))
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, int64(*budget)+1))
+	data, err := io.ReadAll(io.LimitReader(f, int64(*bytesLeft)+1))
 	if err != nil {
 		return nil, Place{File: path}.Errorf("%w", errors.Unwrap(err))
 	}
-	if *budget -= len(data); *budget < 0 {
+	*bytesLeft -= len(data)
+	if *bytesLeft < 0 {
 		return nil, Place{File: path}.Errorf("the configuration is larger than %d MiB", MaxSize>>20)
 	}
 	return data, nil
@@ -90,7 +91,7 @@ func decode(path string, raw []byte) ([]byte, error) {
 }
 
 // checkIncludes applies the limits to the files that package conf will open.
-func checkIncludes(path string, data []byte, budget *int, depth int) error {
+func checkIncludes(path string, data []byte, bytesLeft *int, depth int) error {
 	for _, m := range includeLine.FindAllSubmatchIndex(data, -1) {
 		included := includedPath(path, string(data[m[4]:m[5]]))
 		if _, err := os.Stat(included); err != nil {
@@ -100,14 +101,14 @@ func checkIncludes(path string, data []byte, budget *int, depth int) error {
 			at := Place{path, 1 + bytes.Count(data[:m[0]], []byte("\n"))}
 			return at.Errorf("includes are nested more than %d deep: does a file include itself?", maxIncludeDepth)
 		}
-		raw, err := read(included, budget)
+		raw, err := read(included, bytesLeft)
 		if err != nil {
 			return err
 		}
 		if clean, err := decode(included, raw); err != nil || !bytes.Equal(raw, clean) {
 			return Place{included, 1}.Errorf("save an included file as UTF-8 without a byte order mark")
 		}
-		if err := checkIncludes(included, raw, budget, depth+1); err != nil {
+		if err := checkIncludes(included, raw, bytesLeft, depth+1); err != nil {
 			return err
 		}
 	}
@@ -118,9 +119,9 @@ func includedPath(from, name string) string {
 	return filepath.Join(filepath.Dir(from), strings.Trim(name, `"'`))
 }
 
-// anchorIncludes names includes from the working directory, which is where
+// relativeIncludes makes the paths of includes relative to the working directory, which is where
 // package conf looks when it is given text and not a file.
-func anchorIncludes(path, data string) string {
+func relativeIncludes(path, data string) string {
 	return includeLine.ReplaceAllStringFunc(data, func(line string) string {
 		m := includeLine.FindStringSubmatch(line)
 		target, err1 := filepath.Abs(includedPath(path, m[2]))
@@ -149,14 +150,14 @@ func explainSyntax(path, msg string) error {
 	if strings.HasSuffix(summary, "variable reference for") {
 		name, rest, _ := strings.Cut(quoted, "' on line ")
 		_, _ = fmt.Sscan(rest, &at.Line) // without a line, the file is named
-		shown, fault := "the variable", "could not be parsed"
+		shown, problem := "the variable", "could not be parsed"
 		if variableName.MatchString(name) {
 			shown = "$" + name
 		}
-		if !strings.Contains(rest, fault) {
-			fault = "can not be found"
+		if !strings.Contains(rest, problem) {
+			problem = "can not be found"
 		}
-		return at.Errorf("%s %s: define it, or quote a value that starts with $", shown, fault)
+		return at.Errorf("%s %s: define it, or quote a value that starts with $", shown, problem)
 	}
 	if _, err := fmt.Sscanf(summary, "Parse error on line %d:", &at.Line); err == nil {
 		summary = echoedValue.ReplaceAllString(strings.TrimSuffix(quoted, "'"), "")

@@ -22,8 +22,8 @@ type Leaf struct {
 	// stays native.
 	Warnings []error
 
-	file  Place
-	whole *native // knows the file's secrets
+	file     Place
+	rendered *rendered // It knows the file's secrets.
 }
 
 // Remote is one entry of the remotes list.
@@ -43,9 +43,9 @@ func LoadLeaf(path string) (*Leaf, error) {
 		return nil, root.Errorf("the file is empty")
 	}
 	var d decoder
-	l := &Leaf{file: root.Place, whole: render(root)}
+	l := &Leaf{file: root.Place, rendered: render(root)}
 	remotes := takeRemotes(root)
-	l.Options = d.options(root)
+	l.Options = d.nativeOptions(root)
 	for _, n := range remotes {
 		d.addRemote(l, n)
 	}
@@ -64,16 +64,16 @@ func (l *Leaf) Check() error {
 		return nil
 	}
 	if err := validate(l.Options.Clone()); err != nil {
-		return l.Scrub(err)
+		return l.Redact(err)
 	}
 	return nil
 }
 
-// Scrub restates an error of nats-server's about Options, without the file's
+// Redact restates an error of nats-server's about Options, without the file's
 // secrets and the values that a refused reload would print.
-func (l *Leaf) Scrub(err error) error {
+func (l *Leaf) Redact(err error) error {
 	msg, _, _ := strings.Cut(err.Error(), ": old=")
-	return l.file.Errorf("%s", l.whole.scrub(msg))
+	return l.file.Errorf("%s", l.rendered.redact(msg))
 }
 
 // takeRemotes returns the remotes, and leaves empty lists in their place.
@@ -90,29 +90,29 @@ func takeRemotes(root *node) (taken list) {
 
 // addRemote adds the remote n to l. One that only nats-server can read stays native.
 func (d *decoder) addRemote(l *Leaf, n *node) {
-	var own, stock decoder
-	r, disabled := own.remote(n, l.Options)
+	var ours, natsServer decoder
+	r, disabled := ours.remote(n, l.Options)
 	var asNative *server.RemoteLeafOpts
-	if len(own.errs) > 0 {
-		asNative = stock.nativeRemote(n)
-		stock.compression(n.entry("compression")) // nats-server's parser takes any mode
+	if len(ours.errs) > 0 {
+		asNative = natsServer.nativeRemote(n)
+		natsServer.compression(n.entry("compression")) // nats-server's parser takes any mode
 	}
 	switch {
-	case len(stock.errs) > 0:
-		d.errs = append(d.errs, slices.Concat(own.errs, own.missing)...)
+	case len(natsServer.errs) > 0:
+		d.errs = append(d.errs, slices.Concat(ours.errs, ours.missing)...)
 	case disabled:
 	case asNative != nil:
 		l.Options.LeafNode.Remotes = append(l.Options.LeafNode.Remotes, asNative)
-		d.warnings = append(d.warnings, fmt.Errorf("%w; this remote stays native: nats-server dials it, without natscout", own.errs[0]))
-	case len(r.Sources) > 0 && len(own.missing) > 0:
-		d.errs = append(d.errs, own.missing...)
+		d.warnings = append(d.warnings, fmt.Errorf("%w; this remote stays native: nats-server dials it, without natscout", ours.errs[0]))
+	case len(r.Sources) > 0 && len(ours.missing) > 0:
+		d.errs = append(d.errs, ours.missing...)
 	default:
 		r.ID = fmt.Sprintf("%x", sha256.Sum256(render(n).text))
 		for slices.ContainsFunc(l.Remotes, func(other Remote) bool { return other.ID == r.ID }) {
 			r.ID += "+" // the file has the same remote twice
 		}
 		l.Remotes = append(l.Remotes, r)
-		d.warnings = append(d.warnings, own.missing...)
+		d.warnings = append(d.warnings, ours.missing...)
 	}
 	if len(d.errs) == 0 {
 		d.checkAccount(n.entry("account", "local"), r.LocalAccount, l.Options)
@@ -121,7 +121,7 @@ func (d *decoder) addRemote(l *Leaf, n *node) {
 
 func (d *decoder) remote(n *node, opts *server.Options) (r Remote, disabled bool) {
 	var u upstream
-	u.patience = opts.LeafNode.DialTimeout
+	u.longestTimeout = opts.LeafNode.DialTimeout
 	d.fields(n, d.upstreamFields(&u).with(fields{
 		"account local":                     d.text(&r.LocalAccount),
 		"hub":                               d.flag(&r.Hub),
@@ -139,7 +139,7 @@ func (d *decoder) remote(n *node, opts *server.Options) (r Remote, disabled bool
 	if len(opts.LeafNode.TLSPinnedCerts) > 0 && !disabled {
 		d.nativeOnly(n.with("pinned_certs", true))
 	}
-	r.Upstream, r.Sources = d.upstream(n, &u, true)
+	r.Upstream, r.Sources = d.finishUpstream(n, &u, true)
 	r.Compression = u.compression
 	return r, disabled
 }

@@ -28,9 +28,9 @@ var (
 	secretKey   = regexp.MustCompile(`(?i)pass|token|seed|secret|key$|jwt|sentinel|^ek$`)
 )
 
-// native is a tree written out for nats-server, which reads only text. It has
+// rendered is a tree written out for nats-server, which reads only text. It has
 // one value to a line, so that an error's line leads back to the node.
-type native struct {
+type rendered struct {
 	text    []byte
 	lines   []origin
 	secrets []string
@@ -38,20 +38,20 @@ type native struct {
 
 type origin struct{ node, parent *node }
 
-func render(root *node) *native {
-	w := new(native)
+func render(root *node) *rendered {
+	w := new(rendered)
 	w.entries(root)
 	return w
 }
 
-func (w *native) line(n, parent *node, s string) {
+func (w *rendered) line(n, parent *node, s string) {
 	w.text = append(append(w.text, s...), '\n')
 	w.lines = append(w.lines, origin{n, parent})
 }
 
 // entries writes a block's entries, in an order that does not depend on the
 // layout of the file.
-func (w *native) entries(parent *node) {
+func (w *rendered) entries(parent *node) {
 	var plain, variables []*node
 	for _, n := range slices.SortedFunc(slices.Values(parent.children()), func(a, b *node) int { return cmp.Compare(a.key, b.key) }) {
 		if n.variable {
@@ -73,7 +73,7 @@ func (w *native) entries(parent *node) {
 	}
 }
 
-func (w *native) value(prefix string, n, parent *node) {
+func (w *rendered) value(prefix string, n, parent *node) {
 	switch v := n.value.(type) {
 	case block:
 		w.line(n, parent, prefix+"{")
@@ -126,8 +126,8 @@ func quote(s string) string {
 	return string(append(out, '"'))
 }
 
-// options has nats-server read root as its whole configuration.
-func (d *decoder) options(root *node) *server.Options {
+// nativeOptions has nats-server read root as its whole configuration.
+func (d *decoder) nativeOptions(root *node) *server.Options {
 	w, opts := render(root), new(server.Options)
 	err := opts.ProcessConfigString(string(w.text))
 	var all interface {
@@ -162,7 +162,7 @@ func (d *decoder) nativeEntry(entry *node) *server.RemoteLeafOpts {
 
 // nativeRemote has nats-server read the block n as its only remote.
 func (d *decoder) nativeRemote(n *node) *server.RemoteLeafOpts {
-	opts := d.options(n.with("", block{n.with("leaf", block{n.with("remotes", list{n})})}))
+	opts := d.nativeOptions(n.with("", block{n.with("leaf", block{n.with("remotes", list{n})})}))
 	return append(opts.LeafNode.Remotes, new(server.RemoteLeafOpts))[0]
 }
 
@@ -192,7 +192,7 @@ func validate(opts *server.Options) error {
 }
 
 // report restates an error of nats-server's at its place in the user's file.
-func (w *native) report(d *decoder, root *node, err error) {
+func (w *rendered) report(d *decoder, root *node, err error) {
 	at, msg := origin{root, root}, err.Error()
 	var line, column int
 	if _, err := fmt.Sscanf(msg, ":%d:%d:", &line, &column); err == nil {
@@ -205,12 +205,12 @@ func (w *native) report(d *decoder, root *node, err error) {
 	case strings.HasPrefix(msg, "interface conversion"):
 		d.invalid(at.node, "has a value of the wrong type")
 	default:
-		d.fail(at.node, "%s", w.scrub(msg))
+		d.fail(at.node, "%s", w.redact(msg))
 	}
 }
 
-// scrub takes the secrets out of a message of nats-server's.
-func (w *native) scrub(msg string) string {
+// redact takes the secrets out of a message of nats-server's.
+func (w *rendered) redact(msg string) string {
 	msg = echoedValue.ReplaceAllString(msg, "")
 	for _, secret := range w.secrets {
 		secret = strings.TrimSpace(secret)

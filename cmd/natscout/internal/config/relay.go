@@ -72,7 +72,7 @@ func (d *decoder) relay(n *node) *Relay {
 		"health":                   d.health(&u.cfg),
 		"health_every":             d.duration(&u.cfg.HealthEvery),
 	}))
-	c.Upstream, r.Sources = d.upstream(n, &u, c.Leaf)
+	c.Upstream, r.Sources = d.finishUpstream(n, &u, c.Leaf)
 	c.Compression, c.CompressionThresholds = u.compression.Mode, u.compression.RTTThresholds
 	if c.Compression != "" && !c.Leaf {
 		d.fail(n, `"compression" needs "leaf: true"; for clients there is "ws_compression"`)
@@ -140,12 +140,12 @@ func PrepareRelay(c *relay.Config, urls []string, tokenName string) (err error) 
 	if _, loopback, _ := address.Listen(c.Listen); !loopback {
 		return fmt.Errorf("listening on %s, which is not loopback, needs %s", text.Excerpt(c.Listen), tokenName)
 	}
-	lends := engine.HasLogin(c.Upstream)
+	hasLogin := engine.HasLogin(c.Upstream)
 	for _, url := range urls {
 		a, err := address.Parse(url)
-		lends = lends || err == nil && a.User != nil
+		hasLogin = hasLogin || err == nil && a.User != nil
 	}
-	if lends {
+	if hasLogin {
 		return fmt.Errorf("lending a login needs %s, which local programs must then show", tokenName)
 	}
 	return nil

@@ -19,8 +19,8 @@ type settings struct {
 	base  discovery.Settings
 	login discovery.Login
 	ws    discovery.WebSocket
-	// patience is the longest of nats-server's timeouts for single stages.
-	patience time.Duration
+	// longestTimeout is the longest of nats-server's timeouts for single stages.
+	longestTimeout time.Duration
 }
 
 func (d *decoder) settingsFields(s *settings) fields {
@@ -40,8 +40,8 @@ func (d *decoder) settingsFields(s *settings) fields {
 	}
 }
 
-// finish returns what was read from the block n.
-func (d *decoder) finish(n *node, s *settings) discovery.Settings {
+// finishSettings returns what was read from the block n.
+func (d *decoder) finishSettings(n *node, s *settings) discovery.Settings {
 	out, l := s.base, s.login
 	if l.CredsFile != "" && l.Seed != "" {
 		d.fail(n, `give "credentials" or "nkey", not both`)
@@ -65,7 +65,7 @@ func (d *decoder) stageTimeout(s *settings) func(*node) {
 	return func(n *node) {
 		var v time.Duration
 		d.duration(&v)(n)
-		s.patience = max(s.patience, v)
+		s.longestTimeout = max(s.longestTimeout, v)
 	}
 }
 

@@ -93,8 +93,8 @@ type token interface {
 
 func newTree(path string, values map[string]any) (*node, error) {
 	nodes, size, tooBig := 0, 0, false
-	var grow func(key string, v any, at Place, depth int) *node
-	grow = func(key string, v any, at Place, depth int) *node {
+	var build func(key string, v any, at Place, depth int) *node
+	build = func(key string, v any, at Place, depth int) *node {
 		n := &node{Place: at, key: key, value: v}
 		if t, ok := v.(token); ok { // what comes from the environment has none
 			n.Place = Place{cmp.Or(t.SourceFile(), path), t.Line()}
@@ -102,27 +102,28 @@ func newTree(path string, values map[string]any) (*node, error) {
 		}
 		s, _ := n.value.(string)
 		nodes, size = nodes+1, size+len(key)+len(s)
-		if tooBig = tooBig || nodes > maxNodes || depth > maxDepth || size > 4*MaxSize; tooBig {
+		tooBig = tooBig || nodes > maxNodes || depth > maxDepth || size > 4*MaxSize
+		if tooBig {
 			return n
 		}
 		switch v := n.value.(type) {
 		case map[string]any:
 			var b block
 			for _, k := range slices.Sorted(maps.Keys(v)) {
-				b = append(b, grow(k, v[k], n.Place, depth+1))
+				b = append(b, build(k, v[k], n.Place, depth+1))
 			}
 			slices.SortStableFunc(b, func(x, y *node) int { return cmp.Compare(x.Line, y.Line) })
 			n.value = b
 		case []any:
 			var l list
 			for _, item := range v {
-				l = append(l, grow(key, item, n.Place, depth+1))
+				l = append(l, build(key, item, n.Place, depth+1))
 			}
 			n.value = l
 		}
 		return n
 	}
-	root := grow("", values, Place{File: path}, 0)
+	root := build("", values, Place{File: path}, 0)
 	if tooBig {
 		return nil, root.Errorf("the configuration is too large or too deeply nested once its variables are filled in")
 	}

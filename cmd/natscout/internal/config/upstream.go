@@ -15,6 +15,7 @@ import (
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/address"
+	"github.com/natscout/natscout/internal/catalog"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -26,7 +27,7 @@ const (
 	nearestProbeEvery = 30 * time.Second
 )
 
-// Selectors are the names that [Choose] takes.
+// Selectors are the names that [SetSelector] takes.
 var Selectors = []string{"weighted", "random", "ordered", "round_robin", "nearest"}
 
 // Source is the URL of a discovery source, which the caller is to open and add
@@ -36,9 +37,9 @@ type Source struct {
 	URL string
 }
 
-// Choose gives cfg the selector with one of the names in [Selectors], and has
+// SetSelector gives cfg the selector with one of the names in [Selectors], and has
 // it prefer zone. Either may be empty.
-func Choose(cfg *failover.Config, name, zone string) {
+func SetSelector(cfg *failover.Config, name, zone string) {
 	switch name {
 	case "random":
 		cfg.Selector = selector.Random()
@@ -106,16 +107,16 @@ func (d *decoder) profiles(n *node, u *upstream) {
 		}
 		var s settings
 		d.fields(entry, d.settingsFields(&s))
-		u.cfg.Profiles[entry.key] = d.finish(entry, &s)
-		u.patience = max(u.patience, s.patience)
+		u.cfg.Profiles[entry.key] = d.finishSettings(entry, &s)
+		u.longestTimeout = max(u.longestTimeout, s.longestTimeout)
 	}
 }
 
-// upstream returns what was read from the block n. toHubs says that its
+// finishUpstream returns what was read from the block n. toHubs says that its
 // servers are reached as a leaf node.
-func (d *decoder) upstream(n *node, u *upstream, toHubs bool) (failover.Config, []Source) {
+func (d *decoder) finishUpstream(n *node, u *upstream, toHubs bool) (failover.Config, []Source) {
 	cfg := u.cfg
-	cfg.Defaults = d.finish(n, &u.settings)
+	cfg.Defaults = d.finishSettings(n, &u.settings)
 	if len(u.urls)+len(u.sources) == 0 && len(d.errs) == 0 {
 		d.fail(n, `no servers are named: give "url" or "sources"`)
 	}
@@ -129,20 +130,22 @@ func (d *decoder) upstream(n *node, u *upstream, toHubs bool) (failover.Config, 
 	}
 
 	if u.ordered {
-		if u.selector = cmp.Or(u.selector, "ordered"); u.selector != "ordered" {
+		u.selector = cmp.Or(u.selector, "ordered")
+		if u.selector != "ordered" {
 			d.fail(n, `"no_randomize" contradicts "selector"`)
 		}
 	}
-	Choose(&cfg, u.selector, u.zone)
+	SetSelector(&cfg, u.selector, u.zone)
 	if u.noGossip {
-		if u.gossip = cmp.Or(u.gossip, "off"); u.gossip != "off" {
+		u.gossip = cmp.Or(u.gossip, "off")
+		if u.gossip != "off" {
 			d.fail(n, `"ignore_discovered_servers" contradicts "gossip"`)
 		}
 	}
 	cfg.Gossip.Mode = map[string]infogossip.Mode{"equal": infogossip.Equal, "off": infogossip.Off}[u.gossip]
 
-	if cfg.Timeout == 0 && u.patience > DefaultTimeout {
-		cfg.Timeout = u.patience
+	if cfg.Timeout == 0 && u.longestTimeout > DefaultTimeout {
+		cfg.Timeout = u.longestTimeout
 	}
 	if cfg.MaxBackoff != 0 && cfg.MinBackoff > cfg.MaxBackoff {
 		d.fail(n, `"min_backoff" is longer than "max_backoff"`)
@@ -166,13 +169,8 @@ func (d *decoder) servers(u *upstream, toHubs bool) []discovery.Server {
 			continue
 		}
 		listed := discovery.Server{URL: a.String()}
-		if a.User != nil {
-			login := &discovery.Login{CredsFile: u.login.CredsFile, Seed: u.login.Seed}
-			if password, ok := a.User.Password(); ok {
-				login.User, login.Password = a.User.Username(), password
-			} else {
-				login.Token = a.User.Username()
-			}
+		if login := catalog.URLLogin(a); login != nil {
+			login.CredsFile, login.Seed = u.login.CredsFile, u.login.Seed
 			listed.Settings.Login, first = login, cmp.Or(first, login)
 		}
 		servers = append(servers, listed)

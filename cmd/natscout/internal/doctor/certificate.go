@@ -18,18 +18,18 @@ import (
 // expiryNotice is how long before its end a certificate is pointed out.
 const expiryNotice = 14 * 24 * time.Hour
 
-const renew = "Renew the certificate and reload the server."
+const renewFix = "Renew the certificate and reload the server."
 
 // chain returns the server's certificates, its own first, accepted or not.
-func (v *visit) chain() []*x509.Certificate {
-	if v.link != nil {
-		state, _ := v.link.TLS()
+func (a *attempt) chain() []*x509.Certificate {
+	if a.link != nil {
+		state, _ := a.link.TLS()
 		if len(state.VerifiedChains) > 0 {
 			return state.VerifiedChains[0]
 		}
 		return state.PeerCertificates
 	}
-	if refused, ok := errors.AsType[*tls.CertificateVerificationError](v.err); ok {
+	if refused, ok := errors.AsType[*tls.CertificateVerificationError](a.err); ok {
 		return refused.UnverifiedCertificates
 	}
 	return nil
@@ -50,47 +50,47 @@ func describeCertificate(c *x509.Certificate) *Certificate {
 }
 
 // diagnoseTLS explains a failure of the TLS stage.
-func (v *visit) diagnoseTLS(g announcements) Finding {
-	if wrong, ok := errors.AsType[x509.HostnameError](v.err); ok {
-		return v.wrongName(wrong, g)
+func (a *attempt) diagnoseTLS(g announcements) Finding {
+	if wrong, ok := errors.AsType[x509.HostnameError](a.err); ok {
+		return a.wrongName(wrong, g)
 	}
-	if invalid, ok := errors.AsType[x509.CertificateInvalidError](v.err); ok && invalid.Reason == x509.Expired {
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](a.err); ok && invalid.Reason == x509.Expired {
 		if time.Now().Before(invalid.Cert.NotBefore) {
-			return fault(CertNotYetValid, "The certificate is not valid until "+stamp(invalid.Cert.NotBefore)+".", "Check this machine's clock, and the issuer's.")
+			return errorFinding(CertNotYetValid, "The certificate is not valid until "+formatTime(invalid.Cert.NotBefore)+".", "Check this machine's clock, and the issuer's.")
 		}
-		return fault(CertExpired, "The certificate expired on "+stamp(invalid.Cert.NotAfter)+".", renew)
+		return errorFinding(CertExpired, "The certificate expired on "+formatTime(invalid.Cert.NotAfter)+".", renewFix)
 	}
-	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](v.err)
-	_, noRoots := errors.AsType[x509.SystemRootsError](v.err)
-	switch chain := v.chain(); {
+	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](a.err)
+	_, noRoots := errors.AsType[x509.SystemRootsError](a.err)
+	switch chain := a.chain(); {
 	case (unknownCA || noRoots) && len(chain) > 0:
-		return fault(CertUnknownCA, "The certificate is issued by "+text.Excerpt(chain[0].Issuer.String())+", which is not trusted here.",
-			"Give that authority's certificate with "+v.terms.ca+", and check that the server sends its intermediate certificates.")
-	case errors.Is(v.err, nats.ErrSecureConnWanted):
-		return fault(TLSNotOffered, "TLS is asked for, and the server does not offer it.",
-			`Give the server a "tls" block, or use a nats:// URL and no `+v.terms.tls+".")
-	case certificateAlert(v.err) && v.offeredCertificate:
-		return fault(ClientCertRefused, "The server does not accept this client certificate.",
+		return errorFinding(CertUnknownCA, "The certificate is issued by "+text.Excerpt(chain[0].Issuer.String())+", which is not trusted here.",
+			"Give that authority's certificate with "+a.names.ca+", and check that the server sends its intermediate certificates.")
+	case errors.Is(a.err, nats.ErrSecureConnWanted):
+		return errorFinding(TLSNotOffered, "TLS is asked for, and the server does not offer it.",
+			`Give the server a "tls" block, or use a nats:// URL and no `+a.names.tls+".")
+	case certificateAlert(a.err) && a.offeredCertificate:
+		return errorFinding(ClientCertRefused, "The server does not accept this client certificate.",
 			`Use one that is in date, and issued by the authority in the server's "ca_file".`)
-	case certificateAlert(v.err):
-		return fault(ClientCertRequired, "The server requires a client certificate.", "Give one with "+v.terms.certificate+".")
+	case certificateAlert(a.err):
+		return errorFinding(ClientCertRequired, "The server requires a client certificate.", "Give one with "+a.names.certificate+".")
 	}
-	return fault(TLSFailed, "The TLS handshake failed.",
+	return errorFinding(TLSFailed, "The TLS handshake failed.",
 		"The server's log has its side. Check TLS versions and ciphers, and whether it wants a client certificate.")
 }
 
-func (v *visit) wrongName(wrong x509.HostnameError, g announcements) Finding {
+func (a *attempt) wrongName(wrong x509.HostnameError, g announcements) Finding {
 	cause := "The certificate has no subject alternative name, so it is not valid for " + wrong.Host + "."
 	if names := describeCertificate(wrong.Certificate).Names; len(names) > 0 {
-		cause = fmt.Sprintf("The certificate is for %s, not for %s.", some(names), wrong.Host)
+		cause = fmt.Sprintf("The certificate is for %s, not for %s.", joinFew(names), wrong.Host)
 	}
-	if v.Gossiped {
-		return fault(CertWrongName, cause+" "+g.origin(v.Key), "Add that name to it, or set this server's "+v.role.advertiseKey()+" to a name that it has.")
+	if a.Gossiped {
+		return errorFinding(CertWrongName, cause+" "+g.origin(a.Key), "Add that name to it, or set this server's "+a.role.advertiseKey()+" to a name that it has.")
 	}
-	if isKubernetes(v.Source) {
-		return fault(CertWrongName, cause, "Give a name in the certificate in the source, as in ?tls_name=NAME, or reissue it with this one.")
+	if isKubernetes(a.Source) {
+		return errorFinding(CertWrongName, cause, "Give a name in the certificate in the source, as in ?tls_name=NAME, or reissue it with this one.")
 	}
-	return fault(CertWrongName, cause, "List the server under a name in the certificate, or reissue it with this one.")
+	return errorFinding(CertWrongName, cause, "List the server under a name in the certificate, or reissue it with this one.")
 }
 
 // certificateAlert reports whether the peer objects to the client's certificate
@@ -100,10 +100,10 @@ func certificateAlert(err error) bool {
 	return ok && op.Op == "remote error" && strings.Contains(op.Err.Error(), "certificate")
 }
 
-// expiring points out the first certificate of the chain to end, if that is
+// diagnoseExpiry points out the first certificate of the chain to end, if that is
 // soon. One that was issued for only days is a warning in its last third alone,
 // since it is presumably renewed by a machine.
-func expiring(chain []*x509.Certificate) Findings {
+func diagnoseExpiry(chain []*x509.Certificate) Findings {
 	if len(chain) == 0 {
 		return nil
 	}
@@ -112,14 +112,14 @@ func expiring(chain []*x509.Certificate) Findings {
 	if left > expiryNotice {
 		return nil
 	}
-	cause := "The certificate expires on " + stamp(c.NotAfter) + "."
+	cause := "The certificate expires on " + formatTime(c.NotAfter) + "."
 	if c != chain[0] {
-		cause = "The certificate of its issuer " + text.Excerpt(c.Subject.String()) + " expires on " + stamp(c.NotAfter) + "."
+		cause = "The certificate of its issuer " + text.Excerpt(c.Subject.String()) + " expires on " + formatTime(c.NotAfter) + "."
 	}
 	if left > c.NotAfter.Sub(c.NotBefore)/3 {
 		return Findings{finding(Note, CertExpiring, cause, "It is short-lived: make sure that something renews it.")}
 	}
-	return Findings{finding(Warning, CertExpiring, cause, renew)}
+	return Findings{finding(Warning, CertExpiring, cause, renewFix)}
 }
 
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 at 15:04 MST") }
+func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 at 15:04 MST") }

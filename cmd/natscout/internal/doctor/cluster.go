@@ -32,22 +32,22 @@ func compareClusters(servers []Server) Findings {
 	if len(clusters) > 1 {
 		var groups []string
 		for _, name := range slices.Sorted(maps.Keys(clusters)) {
-			groups = append(groups, fmt.Sprintf("%s (%s)", name, some(clusters[name])))
+			groups = append(groups, fmt.Sprintf("%s (%s)", name, joinFew(clusters[name])))
 		}
 		findings = append(findings, finding(Warning, MixedClusters,
-			fmt.Sprintf("The list holds servers of %d clusters: %s.", len(clusters), some(groups))+unless,
+			fmt.Sprintf("The list holds servers of %d clusters: %s.", len(clusters), joinFew(groups))+unless,
 			"If that is not meant, give each cluster its own service, tag or prefix."))
 	}
 	if len(alone) > 0 && len(seen) > 1 {
 		findings = append(findings, finding(Note, Standalone,
-			"The list holds several servers, and these are in no cluster: "+some(alone)+"."+unless,
+			"The list holds several servers, and these are in no cluster: "+joinFew(alone)+"."+unless,
 			`If that is not meant, give them a "cluster" block.`))
 	}
 	return findings
 }
 
-// some joins the first few items.
-func some(items []string) string {
+// joinFew joins the first few items.
+func joinFew(items []string) string {
 	const most = 4
 	if len(items) <= most {
 		return strings.Join(items, ", ")

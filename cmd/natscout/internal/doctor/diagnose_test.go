@@ -45,7 +45,7 @@ func TestHostUnreachable(t *testing.T) {
 		syscall.ETIMEDOUT:    HostUnreachable,
 		syscall.ECONNREFUSED: ConnectionRefused,
 	} {
-		v := visit{err: &failover.AttemptError{
+		v := attempt{err: &failover.AttemptError{
 			Stage: failover.StageTCP, Err: &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("connect", cause)},
 		}}
 		requireFault(t, v.describe(announcements{}), want)

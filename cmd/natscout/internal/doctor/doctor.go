@@ -16,8 +16,10 @@ import (
 	"github.com/natscout/natscout/internal/gossip"
 )
 
+// DefaultTimeout leaves each stage of an attempt the 2s that a client gives it.
+const DefaultTimeout = 10 * time.Second
+
 const (
-	defaultTimeout  = 10 * time.Second
 	defaultParallel = 64
 	// stagesPerTimeout divides the time so that, after the sources' half, one
 	// silent stage and the tries that explain it still fit.
@@ -46,11 +48,11 @@ type Options struct {
 	PassLogin bool
 }
 
-// exam is one examination. It does not change once it has begun.
-type exam struct {
+// examination holds the settings of one call of [Examine]. It does not change once it has begun.
+type examination struct {
 	cfg                 failover.Config
 	role                role
-	terms               terms
+	names               settingNames
 	fromFile, passLogin bool
 	dialer              dial.Dialer
 }
@@ -59,12 +61,12 @@ type exam struct {
 // one of those announces. If time runs out or ctx ends, it reports what it
 // has. Its error is that of a source which can never work.
 func Examine(ctx context.Context, opts Options) (*Report, error) {
-	timeout := cmp.Or(opts.Timeout, defaultTimeout)
+	timeout := cmp.Or(opts.Timeout, DefaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	e := &exam{
+	e := &examination{
 		cfg: opts.Config, role: role{leaf: opts.Leaf, cluster: opts.Cluster},
-		terms: flagTerms, fromFile: opts.FromFile, passLogin: opts.PassLogin,
+		names: flagNames, fromFile: opts.FromFile, passLogin: opts.PassLogin,
 		dialer: dial.Dialer{
 			Timeout: cmp.Or(opts.Config.Timeout, timeout/stagesPerTimeout),
 			Stagger: addressStagger,
@@ -72,7 +74,7 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 		},
 	}
 	if opts.FromFile {
-		e.terms = fileTerms
+		e.names = fileKeyNames
 	}
 
 	known, sources, err := askSources(ctx, e.cfg, min(cmp.Or(e.cfg.AskTimeout, timeout), timeout/2))
@@ -82,33 +84,33 @@ func Examine(ctx context.Context, opts Options) (*Report, error) {
 	var records map[string][]Record
 	var reading sync.WaitGroup
 	reading.Go(func() { records = readRecords(ctx, e.cfg.Backends, sources) })
-	visits := e.visitAll(ctx, known)
-	e.askAll(ctx, visits)
+	attempts := e.tryAll(ctx, known)
+	e.checkAll(ctx, attempts)
 	reading.Wait()
 
-	report := &Report{Sources: sources, Servers: make([]Server, len(visits))}
-	announced := collectAnnouncements(visits)
-	for i, v := range visits {
-		v.records = records[v.Key]
-		report.Servers[i] = v.describe(announced)
+	report := &Report{Sources: sources, Servers: make([]Server, len(attempts))}
+	announced := collectAnnouncements(attempts)
+	for i, a := range attempts {
+		a.records = records[a.Key]
+		report.Servers[i] = a.describe(announced)
 	}
-	report.Findings = append(findSplits(visits, report.Servers), compareClusters(report.Servers)...)
+	report.Findings = append(findSplits(attempts, report.Servers), compareClusters(report.Servers)...)
 	report.Verdict = report.verdict()
 	return report, nil
 }
 
-func (e *exam) parallel() int { return cmp.Or(e.cfg.MaxParallel, defaultParallel) }
+func (e *examination) parallel() int { return cmp.Or(e.cfg.MaxParallel, defaultParallel) }
 
-// visitAll tries the listed servers, and each gossiped one as soon as it is
-// heard of. Once ctx has ended, the remaining visits fail without a dial.
-func (e *exam) visitAll(ctx context.Context, known *catalog.Catalog) []*visit {
-	var visits []*visit
+// tryAll tries the listed servers, and each gossiped one as soon as it is
+// announced. Once ctx has ended, the remaining attempts fail without a dial.
+func (e *examination) tryAll(ctx context.Context, known *catalog.Catalog) []*attempt {
+	var attempts []*attempt
 	added := map[string]bool{}
 	addNew := func(limit int) {
 		for _, entry := range known.View().Entries {
-			if !added[entry.Key] && len(visits) < limit {
+			if !added[entry.Key] && len(attempts) < limit {
 				added[entry.Key] = true
-				visits = append(visits, &visit{Entry: entry, role: e.role, terms: e.terms})
+				attempts = append(attempts, &attempt{Entry: entry, role: e.role, names: e.names})
 			}
 		}
 	}
@@ -116,15 +118,16 @@ func (e *exam) visitAll(ctx context.Context, known *catalog.Catalog) []*visit {
 	addNew(listed)
 
 	parallel := e.parallel()
-	finished := make(chan *visit)
-	for started, done := 0, 0; done < len(visits); done++ {
-		for ; started < len(visits) && started-done < parallel; started++ {
-			go func(v *visit) {
-				e.try(ctx, v)
-				finished <- v
-			}(visits[started])
+	finished := make(chan *attempt)
+	for started, done := 0, 0; done < len(attempts); done++ {
+		for ; started < len(attempts) && started-done < parallel; started++ {
+			go func(a *attempt) {
+				e.try(ctx, a)
+				finished <- a
+			}(attempts[started])
 		}
-		if g := &(<-finished).gossip; len(g.URLs) > 0 {
+		a := <-finished
+		if g := &a.gossip; len(g.URLs) > 0 {
 			var servers []discovery.Server
 			servers, g.skipped = gossip.Servers(e.cfg.Gossip, g.From, g.URLs)
 			for _, s := range servers {
@@ -134,6 +137,6 @@ func (e *exam) visitAll(ctx context.Context, known *catalog.Catalog) []*visit {
 			addNew(listed + discovery.MaxServers)
 		}
 	}
-	slices.SortFunc(visits[listed:], func(a, b *visit) int { return cmp.Compare(a.Key, b.Key) })
-	return visits
+	slices.SortFunc(attempts[listed:], func(a, b *attempt) int { return cmp.Compare(a.Key, b.Key) })
+	return attempts
 }

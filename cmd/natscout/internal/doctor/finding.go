@@ -93,7 +93,7 @@ const (
 	Standalone     Code = "standalone_servers"
 )
 
-// Findings are the diagnoses of one thing, the gravest first.
+// Findings are the diagnoses of one thing, the most severe first.
 type Findings []Finding
 
 func (fs Findings) status() Status {
@@ -114,4 +114,4 @@ func finding(severity Severity, code Code, cause, fix string) Finding {
 	return Finding{Code: code, Severity: severity, Cause: text.Escape(cause), Fix: text.Escape(fix)}
 }
 
-func fault(code Code, cause, fix string) Finding { return finding(Error, code, cause, fix) }
+func errorFinding(code Code, cause, fix string) Finding { return finding(Error, code, cause, fix) }

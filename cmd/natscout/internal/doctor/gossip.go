@@ -15,25 +15,25 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// heard is the gossip of one server that has accepted the login.
-type heard struct {
+// serverGossip is the gossip of one server that has accepted the login.
+type serverGossip struct {
 	gossip.Announcement
 	keys    []string // of the announced servers that the policy has kept
 	skipped []error  // why the others are malformed
 	own     string   // the host and port that it announces for itself, if known
-	// withheld says that a member of a cluster has sent no INFO under TLS.
-	withheld bool
+	// missingOverTLS says that a member of a cluster has sent no INFO under TLS.
+	missingOverTLS bool
 }
 
 // readGossip keeps what a server has announced at login.
-func (e *exam) readGossip(v *visit) {
-	info, authenticated := v.link.Info()
+func (e *examination) readGossip(a *attempt) {
+	info, authenticated := a.link.Info()
 	if !authenticated {
-		v.gossip.withheld = info.Cluster != "" && e.cfg.Gossip.Mode != infogossip.Off
+		a.gossip.missingOverTLS = info.Cluster != "" && e.cfg.Gossip.Mode != infogossip.Off
 		return
 	}
-	v.gossip.Announcement = gossip.Read(e.cfg.Gossip, v.link, info)
-	v.gossip.own = v.role.ownAddress(info, v.addr.WebSocket())
+	a.gossip.Announcement = gossip.Read(e.cfg.Gossip, a.link, info)
+	a.gossip.own = a.role.ownAddress(info, a.addr.WebSocket())
 }
 
 // ownAddress returns the address that the sender of info has its cluster
@@ -54,26 +54,26 @@ type announcements struct {
 	owner map[string]string   // the server that announces it as its own address
 	// listed counts the servers that the sources list.
 	listed int
-	// comparable says that some listed server is announced under the address
+	// matchesList says that some listed server is announced under the address
 	// that it is listed by. Only then does the absence of another mean anything.
-	comparable bool
+	matchesList bool
 }
 
-func collectAnnouncements(visits []*visit) announcements {
+func collectAnnouncements(attempts []*attempt) announcements {
 	g := announcements{by: map[string][]string{}, owner: map[string]string{}}
-	for _, v := range visits {
-		if !v.Gossiped {
+	for _, a := range attempts {
+		if !a.Gossiped {
 			g.listed++
 		}
-		own := address.Key(v.addr.Scheme + "://" + v.gossip.own + v.addr.Path)
-		for _, key := range v.gossip.keys {
-			g.by[key] = append(g.by[key], v.label())
-			if key == own && key != v.Key {
-				g.owner[key] = cmp.Or(g.owner[key], v.label())
+		own := address.Key(a.addr.Scheme + "://" + a.gossip.own + a.addr.Path)
+		for _, key := range a.gossip.keys {
+			g.by[key] = append(g.by[key], a.label())
+			if key == own && key != a.Key {
+				g.owner[key] = cmp.Or(g.owner[key], a.label())
 			}
 		}
 	}
-	g.comparable = slices.ContainsFunc(visits, func(v *visit) bool { return !v.Gossiped && g.has(v.Key) })
+	g.matchesList = slices.ContainsFunc(attempts, func(a *attempt) bool { return !a.Gossiped && g.has(a.Key) })
 	return g
 }
 
@@ -84,11 +84,11 @@ func (g announcements) origin(key string) string {
 	if owner := g.owner[key]; owner != "" {
 		return "The server " + owner + " announces this address as its own."
 	}
-	return "This address is announced by " + some(g.by[key]) + " for a member of the cluster."
+	return "This address is announced by " + joinFew(g.by[key]) + " for a member of the cluster."
 }
 
 // label names a server that has greeted by its URL and, if it has one, its name.
-func (v *visit) label() string { return labelOf(v.String(), v.link) }
+func (a *attempt) label() string { return labelOf(a.String(), a.link) }
 
 func labelOf(url string, l *dial.Link) string {
 	info, _ := l.Info()
@@ -99,16 +99,16 @@ func labelOf(url string, l *dial.Link) string {
 }
 
 // diagnoseGossip explains why a client would not use what the server announces.
-func (v *visit) diagnoseGossip(g announcements) (findings Findings) {
-	if len(v.gossip.skipped) > 0 {
+func (a *attempt) diagnoseGossip(g announcements) (findings Findings) {
+	if len(a.gossip.skipped) > 0 {
 		findings = append(findings, finding(Warning, GossipMalformed,
-			"It announces an address that cannot be used. "+sentence(v.gossip.skipped[0]), v.role.advertise()))
+			"It announces an address that cannot be used. "+sentence(a.gossip.skipped[0]), a.role.advertiseFix()))
 	}
-	if v.gossip.BehindProxy {
-		findings = append(findings, v.role.gossipIgnored())
+	if a.gossip.BehindProxy {
+		findings = append(findings, a.role.gossipIgnored())
 	}
-	if v.gossip.withheld {
-		info, _ := v.link.Info()
+	if a.gossip.missingOverTLS {
+		info, _ := a.link.Info()
 		// The list that came before TLS is only counted, never dialled.
 		severity := Warning
 		if g.listed > 1 && g.listed >= len(info.ConnectURLs) {

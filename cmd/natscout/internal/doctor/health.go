@@ -14,34 +14,34 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// answerPatience is how long a server has to answer a request, as in a client's checks.
-const answerPatience = time.Second
+// replyTimeout is how long a server has to answer a request, as in a client's checks.
+const replyTimeout = time.Second
 
-// askAll puts the health checks, and the question of which peers it reaches, to each
-// server that has accepted the login. It comes after the visits, because a question
+// checkAll runs the health checks on each server that has accepted the login, and asks
+// it which peers it reaches. It comes after the attempts, because that request
 // can then end as soon as all known peers have replied.
-func (e *exam) askAll(ctx context.Context, visits []*visit) {
+func (e *examination) checkAll(ctx context.Context, attempts []*attempt) {
 	if e.role.leaf {
 		return
 	}
-	clusters, listed := clusterMembers(visits), map[int]int{}
-	for _, v := range visits {
-		if !v.Gossiped && !v.Draining {
-			listed[v.Priority]++
+	clusters, listed := clusterMembers(attempts), map[int]int{}
+	for _, a := range attempts {
+		if !a.Gossiped && !a.Draining {
+			listed[a.Priority]++
 		}
 	}
 	var wg sync.WaitGroup
 	slots := make(chan struct{}, e.parallel())
-	for _, v := range visits {
-		if !v.loggedIn() {
+	for _, a := range attempts {
+		if !a.loggedIn() {
 			continue
 		}
-		info, _ := v.link.Info()
+		info, _ := a.link.Info()
 		if members := clusters[info.Cluster]; len(members) > 1 || len(e.cfg.Health) > 0 {
 			slots <- struct{}{}
 			wg.Go(func() {
 				// A running relay remembers the members, which may be more than are listed.
-				e.ask(ctx, v, members, max(listed[v.Priority], len(members)))
+				e.check(ctx, a, members, max(listed[a.Priority], len(members)))
 				<-slots
 			})
 		}
@@ -49,21 +49,21 @@ func (e *exam) askAll(ctx context.Context, visits []*visit) {
 	wg.Wait()
 }
 
-// ask logs in to v's server again. To hold each link until all visits have ended could
+// check logs in to a's server again. To hold each link until all attempts have ended could
 // use up an account's connections.
-func (e *exam) ask(ctx context.Context, v *visit, members []string, listed int) {
-	v.checks = make([]Check, len(e.cfg.Health))
-	l, err := e.logInAgain(ctx, v)
+func (e *examination) check(ctx context.Context, a *attempt, members []string, listed int) {
+	a.checks = make([]Check, len(e.cfg.Health))
+	l, err := e.logInAgain(ctx, a)
 	if err != nil {
 		for i, check := range e.cfg.Health {
-			v.checks[i] = describeCheck(check.Name, fmt.Errorf("%w: %w", health.ErrCannotTell, err))
+			a.checks[i] = describeCheck(check.Name, fmt.Errorf("%w: %w", health.ErrCannotTell, err))
 		}
 		if len(members) > 1 {
-			v.reach = &reach{err: err}
+			a.reach = &peerReplies{err: err}
 		}
 		return
 	}
-	stream := switchover.New(l, switchover.Options{DeadAfter: defaultTimeout}, nil)
+	stream := switchover.New(l, switchover.Options{DeadAfter: DefaultTimeout}, nil)
 	defer context.AfterFunc(ctx, func() { stream.Abort(context.Cause(ctx)) })()
 	var reading, asking sync.WaitGroup
 	reading.Go(stream.Idle)
@@ -73,21 +73,21 @@ func (e *exam) ask(ctx context.Context, v *visit, members []string, listed int) 
 	server := engine.HealthServer(stream, l)
 	server.Listed = listed
 	for i, check := range e.cfg.Health {
-		asking.Go(func() { v.checks[i] = describeCheck(check.Name, runCheck(ctx, stream, server, check)) })
+		asking.Go(func() { a.checks[i] = describeCheck(check.Name, runCheck(ctx, stream, server, check)) })
 	}
 	if len(members) > 1 {
-		v.reach = askReach(ctx, stream, server, members)
-		v.reach.label = labelOf(v.String(), l)
+		a.reach = askReach(ctx, stream, server, members)
+		a.reach.label = labelOf(a.String(), l)
 	}
 	asking.Wait()
 }
 
-func (e *exam) logInAgain(ctx context.Context, v *visit) (*dial.Link, error) {
-	l, failure := e.dialer.Dial(ctx, dial.Target{Server: v.Server, Settings: v.settings})
+func (e *examination) logInAgain(ctx context.Context, a *attempt) (*dial.Link, error) {
+	l, failure := e.dialer.Dial(ctx, dial.Target{Server: a.Server, Settings: a.settings})
 	if failure != nil {
 		return nil, failure
 	}
-	if failure := l.Login(ctx, v.role.hello()); failure != nil {
+	if failure := l.Login(ctx, a.role.hello()); failure != nil {
 		_ = l.Close()
 		return nil, failure
 	}
@@ -95,9 +95,9 @@ func (e *exam) logInAgain(ctx context.Context, v *visit) (*dial.Link, error) {
 }
 
 func runCheck(ctx context.Context, stream *switchover.Conn, server health.Server, check health.Check) error {
-	patient, cancel := stream.WithPatience(ctx, answerPatience)
+	limited, cancel := stream.WithPatience(ctx, replyTimeout)
 	defer cancel()
-	err := check.Run(patient, server)
+	err := check.Run(limited, server)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("%w: the examination ran out of time", health.ErrCannotTell)
 	}
@@ -131,8 +131,8 @@ func allowAdvice(subject string) string {
 	return "If the request was refused, let the user publish on " + subject + " and subscribe to _INBOX.>. If time ran out, raise --timeout."
 }
 
-func (v *visit) diagnoseChecks() (findings Findings) {
-	for _, c := range v.checks {
+func (a *attempt) diagnoseChecks() (findings Findings) {
+	for _, c := range a.checks {
 		switch advice := checkAdvice[c.Name]; c.Result {
 		case CheckFailed:
 			findings = append(findings, finding(Warning, HealthFailed,

@@ -13,15 +13,15 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// notedHello is a CONNECT that notes in its visit which login it carries.
-type notedHello struct {
+// recordingHello is a CONNECT that records in its attempt which login it carries.
+type recordingHello struct {
 	dial.Hello
-	visit *visit
+	attempt *attempt
 }
 
 // Connect implements [dial.Hello].
-func (h notedHello) Connect(info proto.Info, tlsRequired bool, creds proto.Credentials) ([]byte, error) {
-	h.visit.login = describeLogin(creds)
+func (h recordingHello) Connect(info proto.Info, tlsRequired bool, creds proto.Credentials) ([]byte, error) {
+	h.attempt.login = describeLogin(creds)
 	return h.Hello.Connect(info, tlsRequired, creds)
 }
 
@@ -74,9 +74,9 @@ func (l *Login) String() string {
 	}
 	switch {
 	case l.expired():
-		s += ", which expired on " + stamp(*l.Expires)
+		s += ", which expired on " + formatTime(*l.Expires)
 	case l.Expires != nil:
-		s += ", which expires on " + stamp(*l.Expires)
+		s += ", which expires on " + formatTime(*l.Expires)
 	}
 	return s
 }
@@ -84,24 +84,24 @@ func (l *Login) String() string {
 func (l *Login) expired() bool { return l.Expires != nil && l.Expires.Before(time.Now()) }
 
 // diagnoseLogin explains a failure of the login stage.
-func (v *visit) diagnoseLogin() Finding {
+func (a *attempt) diagnoseLogin() Finding {
 	sent := ""
-	if v.login != nil {
-		sent = " It was sent " + v.login.String() + "."
+	if a.login != nil {
+		sent = " It was sent " + a.login.String() + "."
 	}
 	switch {
-	case errors.Is(v.err, nats.ErrAuthExpired), errors.Is(v.err, nats.ErrAuthRevoked), errors.Is(v.err, nats.ErrAccountAuthExpired):
-		return fault(LoginExpired, "The server says that the user or its account has expired or been revoked."+sent, "Get new credentials.")
-	case v.loginRequired():
-		return fault(LoginRequired, "The server requires a login, and none was given.", "Give "+v.terms.login+".")
-	case errors.Is(v.err, nats.ErrAuthorization) && v.login.expired():
-		return fault(LoginRefused, "The server refused the login."+sent, "Get new credentials, or check this machine's clock.")
-	case errors.Is(v.err, nats.ErrAuthorization):
-		return fault(LoginRefused, "The server refused the login."+sent, "Check that the credentials are current and meant for this server. Its log has the reason.")
+	case errors.Is(a.err, nats.ErrAuthExpired), errors.Is(a.err, nats.ErrAuthRevoked), errors.Is(a.err, nats.ErrAccountAuthExpired):
+		return errorFinding(LoginExpired, "The server says that the user or its account has expired or been revoked."+sent, "Get new credentials.")
+	case a.loginRequired():
+		return errorFinding(LoginRequired, "The server requires a login, and none was given.", "Give "+a.names.login+".")
+	case errors.Is(a.err, nats.ErrAuthorization) && a.login.expired():
+		return errorFinding(LoginRefused, "The server refused the login."+sent, "Get new credentials, or check this machine's clock.")
+	case errors.Is(a.err, nats.ErrAuthorization):
+		return errorFinding(LoginRefused, "The server refused the login."+sent, "Check that the credentials are current and meant for this server. Its log has the reason.")
 	}
-	return fault(LoginFailed, "The login could not be completed.", "Check the credentials if the error names them, and otherwise the server's log.")
+	return errorFinding(LoginFailed, "The login could not be completed.", "Check the credentials if the error names them, and otherwise the server's log.")
 }
 
-func (v *visit) loginRequired() bool {
-	return v.err != nil && v.login == nil && errors.Is(v.err, nats.ErrAuthorization)
+func (a *attempt) loginRequired() bool {
+	return a.err != nil && a.login == nil && errors.Is(a.err, nats.ErrAuthorization)
 }

@@ -33,16 +33,16 @@ func (r role) port() string {
 	return "client port"
 }
 
-// usePort is the fix for a port of another kind.
-func (r role) usePort() string {
+// portFix is the fix for a port of another kind.
+func (r role) portFix() string {
 	if r.leaf {
 		return `Use the leaf node port: "port" in the hub's "leafnodes" block, usually 7422.`
 	}
 	return `Use the client port: "port" in the server's configuration, 4222 by default.`
 }
 
-// advertise is the fix for an announced address that cannot be reached.
-func (r role) advertise() string {
+// advertiseFix is the fix for an announced address that cannot be reached.
+func (r role) advertiseFix() string {
 	if r.leaf {
 		return `Set "advertise" in that hub's "leafnodes" or "websocket" block to an address that leaf nodes can reach, or "no_advertise" in the "leafnodes" blocks.`
 	}

@@ -16,16 +16,16 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// askSources returns the lists once every backend has answered, or patience has
+// askSources returns the lists once every backend has answered, or timeout has
 // run out. Unlike a client it waits for the slow ones, and then stops watching.
-func askSources(ctx context.Context, cfg failover.Config, patience time.Duration) (*catalog.Catalog, []Source, error) {
+func askSources(ctx context.Context, cfg failover.Config, timeout time.Duration) (*catalog.Catalog, []Source, error) {
 	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop() // only after the states are read: a cancelled Watch fails
 	c := catalog.New(watching, catalog.Options{Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Emit: func(failover.Event) {}})
 
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for changed := c.View().Changed; ctx.Err() == nil && slices.ContainsFunc(c.Backends(), silent); changed = c.View().Changed {
+	for changed := c.View().Changed; ctx.Err() == nil && slices.ContainsFunc(c.Backends(), hasNotAnswered); changed = c.View().Changed {
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -37,7 +37,7 @@ func askSources(ctx context.Context, cfg failover.Config, patience time.Duration
 		if errors.Is(b.Err, discovery.ErrMisconfigured) {
 			return nil, nil, fmt.Errorf("%s: %w", b.Name, b.Err)
 		}
-		findings := diagnoseSource(b, patience)
+		findings := diagnoseSource(b, timeout)
 		sources = append(sources, Source{Name: text.Escape(b.Name), Status: findings.status(), Servers: b.Size, Findings: findings})
 	}
 	return c, sources, nil
@@ -68,18 +68,18 @@ func (r Record) String() string {
 	return `etcd key "` + r.ID + `"`
 }
 
-func silent(b failover.BackendState) bool { return b.Err == nil && b.Updated.IsZero() }
+func hasNotAnswered(b failover.BackendState) bool { return b.Err == nil && b.Updated.IsZero() }
 
-func diagnoseSource(b failover.BackendState, patience time.Duration) Findings {
+func diagnoseSource(b failover.BackendState, timeout time.Duration) Findings {
 	const reach = "Check its address, that it is running, and its own TLS and login settings."
 	findings := Findings{}
 	switch {
 	case b.Err != nil:
-		findings = append(findings, fault(SourceFailed, "It cannot be read: "+b.Err.Error(), cmp.Or(kubernetesFix(b.Name, b.Err), reach)))
-	case silent(b):
-		findings = append(findings, fault(SourceFailed, fmt.Sprintf("It did not answer within %v.", patience), reach+" If it is only slow, raise --timeout."))
+		findings = append(findings, errorFinding(SourceFailed, "It cannot be read: "+b.Err.Error(), cmp.Or(kubernetesFix(b.Name, b.Err), reach)))
+	case hasNotAnswered(b):
+		findings = append(findings, errorFinding(SourceFailed, fmt.Sprintf("It did not answer within %v.", timeout), reach+" If it is only slow, raise --timeout."))
 	case b.Size == 0:
-		findings = append(findings, fault(SourceEmpty, "It answered, and lists no servers.", emptyFix(b.Name)))
+		findings = append(findings, errorFinding(SourceEmpty, "It answered, and lists no servers.", emptyFix(b.Name)))
 	}
 	for _, w := range b.Warnings {
 		if errors.Is(b.Err, w) {

@@ -41,7 +41,7 @@ func TestTooLittleTimeIsNoSplitAndNoFailedCheck(t *testing.T) {
 	c.Split(c.Nodes[0])
 	cfg := from(static.New(c.Nodes[0].URL()))
 	cfg.Timeout, cfg.Health = clientTimeout, []health.Check{health.Majority()}
-	r, err := Examine(t.Context(), Options{Config: cfg, Timeout: answerPatience - time.Millisecond})
+	r, err := Examine(t.Context(), Options{Config: cfg, Timeout: replyTimeout - time.Millisecond})
 	require.NoError(t, err)
 	assert.Equal(t, []Code{SplitUnchecked}, codes(r.Findings))
 	assert.Equal(t, []Code{HealthUnknown}, codes(r.Servers[0].Findings))

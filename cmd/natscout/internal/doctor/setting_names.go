@@ -1,12 +1,12 @@
 package doctor
 
-// terms are the names by which a fix refers to the user's settings.
-type terms struct {
+// settingNames are the names by which a fix refers to the user's settings.
+type settingNames struct {
 	login, ca, certificate, tlsFirst, tls, leaf string
 }
 
 var (
-	flagTerms = terms{
+	flagNames = settingNames{
 		login:       "--creds, --nkey, --token, or --user and --password",
 		ca:          "--tlsca",
 		certificate: "--tlscert and --tlskey",
@@ -14,7 +14,7 @@ var (
 		tls:         "TLS flags",
 		leaf:        "--leaf",
 	}
-	fileTerms = terms{
+	fileKeyNames = settingNames{
 		login:       `"credentials", "nkey", "token", or "user" and "password" in the file`,
 		ca:          `"ca_file" in the file's "tls" block`,
 		certificate: `"cert_file" and "key_file" in the file's "tls" block`,
