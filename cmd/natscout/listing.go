@@ -82,7 +82,7 @@ func (a *app) runWithLister(cmd *cobra.Command, run func(context.Context, lister
 		defer cancel()
 		return run(ctx, lister{timeout: timeout, catalog: catalog.New(ctx, catalog.Options{
 			Backends: ss.backends(),
-			Patience: timeout,
+			Patience: 2 * timeout, // The lister must time out first, or the message would vary.
 			Emit:     func(failover.Event) {},
 		})})
 	}

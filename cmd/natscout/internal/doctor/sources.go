@@ -21,7 +21,12 @@ import (
 func askSources(ctx context.Context, cfg failover.Config, timeout time.Duration) (*catalog.Catalog, []Source, error) {
 	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop() // only after the states are read: a cancelled Watch fails
-	c := catalog.New(watching, catalog.Options{Backends: cfg.Backends, GossipMode: cfg.Gossip.Mode, Emit: func(failover.Event) {}})
+	c := catalog.New(watching, catalog.Options{
+		Backends:   cfg.Backends,
+		GossipMode: cfg.Gossip.Mode,
+		Patience:   2 * timeout, // The wait below must end first, since it gives the better advice.
+		Emit:       func(failover.Event) {},
+	})
 
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
