@@ -36,7 +36,7 @@ func (a *app) addRelayFlags(cmd *cobra.Command) *relayFlags {
 	f.StringVar(&r.selector, "selector", "", "`name` of the way to pick a server, one of\n"+strings.Join(config.Selectors, ", "))
 	f.StringVar(&r.zone, "prefer-zone", "", "try the servers in this `zone` first")
 	f.DurationVar(&c.Upstream.MoveWindow, "move-window", 0, "spread moves over this time (default 2s)")
-	f.DurationVar(&c.Upstream.FailoverWindow, "failover-window", 0, "spread reconnects after a loss over this\ntime (default at once)")
+	f.DurationVar(&c.Upstream.FailoverWindow, "failover-window", 0, "spread reconnects after a loss over this\n`time` (default at once)")
 	f.DurationVar(&c.Upstream.Rebalance, "rebalance", 0, "how often to rebalance (default never)")
 	f.BoolVar(&c.Upstream.NoOverlap, "no-overlap", false, "hand over in a move, and send no probes")
 	f.BoolVar(&c.Upstream.Seamless, "seamless", false, "keep moves from clients, as is always done")
