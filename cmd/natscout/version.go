@@ -15,5 +15,5 @@ func version() string {
 	if ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}
-	return "v0.0.0-dev (commit not recorded: build in a git clone, or add -buildvcs=true to go run)"
+	return "v0.0.0-dev (commit not recorded: build with -buildvcs=true in a git clone)"
 }
