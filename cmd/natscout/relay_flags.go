@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/natscout/natscout/internal/config"
+	"github.com/natscout/natscout/cmd/natscout/internal/config"
 	"github.com/natscout/natscout/relay"
 )
 
@@ -36,6 +36,7 @@ func (a *app) addRelayFlags(cmd *cobra.Command) *relayFlags {
 	f.StringVar(&r.selector, "selector", "", "`name` of the way to pick a server, one of\n"+strings.Join(config.Selectors, ", "))
 	f.StringVar(&r.zone, "prefer-zone", "", "try the servers in this `zone` first")
 	f.DurationVar(&c.Upstream.MoveWindow, "move-window", 0, "spread moves over this time (default 2s)")
+	f.DurationVar(&c.Upstream.FailoverWindow, "failover-window", 0, "spread reconnects after a loss over this\n`time` (default at once)")
 	f.DurationVar(&c.Upstream.Rebalance, "rebalance", 0, "how often to rebalance (default never)")
 	f.BoolVar(&c.Upstream.NoOverlap, "no-overlap", false, "hand over in a move, and send no probes")
 	f.BoolVar(&c.Upstream.Seamless, "seamless", false, "keep moves from clients, as is always done")
@@ -50,43 +51,44 @@ func (a *app) addRelayFlags(cmd *cobra.Command) *relayFlags {
 }
 
 // relayFromFlags reads the files that the flags name, and opens the sources.
-func (d *daemon) relayFromFlags(f *relayFlags, args []string) (c relay.Config, err error) {
+func (a *app) relayFromFlags(f *relayFlags, args []string) (c relay.Config, opened sources, err error) {
 	c = f.config
 	switch {
 	case f.selector != "" && !slices.Contains(config.Selectors, f.selector):
-		return c, usagef("--selector must be one of %s", strings.Join(config.Selectors, ", "))
-	case c.Upstream.MoveWindow < 0 || c.Upstream.Rebalance < 0 || c.Upstream.HealthEvery < 0:
-		return c, usagef("--move-window, --rebalance and --health-every must not be negative")
+		return c, nil, usagef("--selector must be one of %s", strings.Join(config.Selectors, ", "))
+	case c.Upstream.MoveWindow < 0 || c.Upstream.FailoverWindow < 0 || c.Upstream.Rebalance < 0 || c.Upstream.HealthEvery < 0:
+		return c, nil, usagef("--move-window, --failover-window, --rebalance and --health-every must not be negative")
 	}
 	for _, name := range f.health {
-		if valid := config.AddHealth(&c.Upstream, name); !valid {
-			return c, usagef("--health must name one or more of %s", strings.Join(config.HealthChecks, ", "))
+		valid := config.AddHealth(&c.Upstream, name)
+		if !valid {
+			return c, nil, usagef("--health must name one or more of %s", strings.Join(config.HealthChecks, ", "))
 		}
 	}
-	config.Choose(&c.Upstream, f.selector, f.zone)
+	config.SetSelector(&c.Upstream, f.selector, f.zone)
 	c.Upstream.Defaults, err = f.connect.settings()
 	if err != nil {
-		return c, err
+		return c, nil, err
 	}
 	c.Upstream.Timeout, err = f.timeout()
 	if err != nil {
-		return c, err
+		return c, nil, err
 	}
 	if f.localTLS != (config.LocalTLS{}) || c.TLSFirst {
 		c.TLS, err = f.localTLS.Load()
 		if err != nil {
-			return c, usagef("--local-tlscert and --local-tlskey: %w", err)
+			return c, nil, usagef("--local-tlscert and --local-tlskey: %w", err)
 		}
 	}
-	c.Token = cmp.Or(c.Token, d.getenv("NATSCOUT_LOCAL_TOKEN"))
+	c.Token = cmp.Or(c.Token, a.getenv("NATSCOUT_LOCAL_TOKEN"))
 	urls := args
 	if len(args) == 0 {
-		urls = []string{d.getenv("NATS_URL")}
+		urls = []string{a.getenv("NATS_URL")}
 	}
 	if err := config.PrepareRelay(&c, urls, "--local-token"); err != nil {
-		return c, withCode(exitUsage, err)
+		return c, nil, withCode(exitUsage, err)
 	}
-	d.opened, err = d.openSources(args)
-	c.Upstream.Backends = d.opened.backends()
-	return c, err
+	opened, err = a.openSources(args)
+	c.Upstream.Backends = opened.backends()
+	return c, opened, err
 }
