@@ -6,9 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -43,7 +41,7 @@ func TestClientOutlivesEveryServer(t *testing.T) {
 	}
 	var answered, sent, reconnects int
 	scan(t, out.String(), "so far %d of %d requests answered, %d reconnects", &answered, &sent, &reconnects)
-	assert.GreaterOrEqual(t, answered, 4*repliesPerStep)
+	assert.GreaterOrEqual(t, answered, 1000, "250 at the start and after each step")
 	assert.GreaterOrEqual(t, sent, answered)
 	assert.GreaterOrEqual(t, reconnects, 2)
 
@@ -58,7 +56,8 @@ func TestClientOutlivesEveryServer(t *testing.T) {
 	}
 	assert.Positive(t, stock.reconnects)
 	assert.Equal(t, score{messages: ours.messages, requests: ours.requests}, ours, restart)
-	assert.Equal(t, fmt.Sprintf("natscout: %v; nats.go: %v", ours, stock), lines[len(lines)-1])
+	assert.Equal(t, fmt.Sprintf("natscout: 0 lost, 0 dup, 0 failed; nats.go: %d lost, 0 dup, %d failed", stock.lost, stock.failed),
+		lines[len(lines)-1])
 }
 
 // scan reads the numbers from the first place in text that starts like format.
@@ -71,42 +70,13 @@ func scan(t *testing.T, text, format string, numbers ...any) {
 	require.NoError(t, err, text)
 }
 
+// score is a row of the closing table.
+type score struct{ messages, lost, duplicated, requests, failed, reconnects int }
+
 func row(t *testing.T, text, name string) (s score) {
 	t.Helper()
 	scan(t, text, "\n"+name+" %d %d %d %d %d %d", &s.messages, &s.lost, &s.duplicated, &s.requests, &s.failed, &s.reconnects)
 	return s
-}
-
-func TestSeriesCountsGapsAndCopies(t *testing.T) {
-	var s series
-	first, _, third := s.next(), s.next(), s.next()
-	for _, data := range [][]byte{third, first, third, third} {
-		s.receive(&nats.Msg{Data: data})
-	}
-	sent, lost, duplicated := s.count()
-	assert.Equal(t, []int{3, 1, 2}, []int{sent, lost, duplicated})
-}
-
-func TestAnyCostIsAnError(t *testing.T) {
-	require.NoError(t, report(newTimeline(t.Output()), score{messages: 1}, score{duplicated: 1}))
-	for _, ours := range []score{{lost: 1}, {duplicated: 1}, {failed: 1}, {reconnects: 1}} {
-		require.ErrorContains(t, report(newTimeline(t.Output()), ours, score{}), "noticed")
-	}
-}
-
-func TestStepFailsIfClientDoesNotRecover(t *testing.T) {
-	expectNoTempFiles(t)
-	site, err := startSite(t.Context())
-	require.NoError(t, err)
-	defer site.close()
-	nc, err := connect(t.Context(), site.etcd.client, nil)
-	require.NoError(t, err)
-	nc.Close()
-
-	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-	defer cancel()
-	err = (&story{site: site, nc: nc}).die(ctx)
-	require.ErrorContains(t, err, "waiting for the client to move to another node")
 }
 
 func TestInterruptCleansUp(t *testing.T) {

@@ -1,4 +1,4 @@
-package main
+package demo
 
 import (
 	"context"
@@ -70,12 +70,12 @@ func (r *registry) list(ctx context.Context, urls map[string]string) error {
 	var ops []clientv3.Op
 	for _, name := range r.names {
 		if _, stays := urls[name]; !stays {
-			ops = append(ops, clientv3.OpDelete(prefix+name))
+			ops = append(ops, clientv3.OpDelete(Prefix+name))
 		}
 	}
 	r.names = nil
 	for name, url := range urls {
-		ops = append(ops, clientv3.OpPut(prefix+name, url))
+		ops = append(ops, clientv3.OpPut(Prefix+name, url))
 		r.names = append(r.names, name)
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
