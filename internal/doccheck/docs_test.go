@@ -1,4 +1,4 @@
-package natscout_test
+package doccheck
 
 import (
 	"encoding/json"
@@ -9,6 +9,7 @@ import (
 	"go/token"
 	"go/types"
 	"io"
+	"log"
 	"net/url"
 	"os"
 	"os/exec"
@@ -26,11 +27,19 @@ import (
 	"github.com/natscout/natscout/discovery/file"
 )
 
+// TestMain runs the tests in the module's root, where the pages' paths begin.
+func TestMain(m *testing.M) {
+	if err := os.Chdir("../.."); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+}
+
 // preamble declares what the manual's snippets take for granted.
 const preamble = `package manual
 
 import (
-	"cmp"; "context"; "encoding/json"; "errors"; "fmt"; "io"; "log"; "log/slog"; "net"; "net/http"; "net/http/httptest"
+	"cmp"; "context"; "encoding/json"; "errors"; "fmt"; "io"; "log"; "net"; "net/http"; "net/http/httptest"
 	"net/url"; "os"; "slices"; "strings"; "sync/atomic"; "testing"; "time"
 
 	"github.com/hashicorp/consul/api"
@@ -46,7 +55,6 @@ import (
 	"github.com/natscout/natscout/discovery/dns"
 	"github.com/natscout/natscout/discovery/etcd"
 	"github.com/natscout/natscout/discovery/file"
-	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/discovery/kubernetes"
 	"github.com/natscout/natscout/discovery/source"
 	"github.com/natscout/natscout/discovery/static"
@@ -71,7 +79,6 @@ var (
 	consulClient *api.Client
 	inventory    func(context.Context) (map[string][]byte, error)
 	newInventory func(host string) discovery.Backend
-	setInventory = discoverytest.Subject{}.Set
 	fetchServers func(ctx context.Context, url string) ([]discovery.Server, error)
 	httpBackend  func(url string, every time.Duration) discovery.Backend
 
@@ -96,7 +103,10 @@ func manualPages(t *testing.T) []string {
 	pages, err := filepath.Glob("docs/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, pages)
-	return append(pages, "README.md")
+	top, err := filepath.Glob("*.md")
+	require.NoError(t, err)
+	require.Contains(t, top, "README.md")
+	return append(pages, top...)
 }
 
 func readPage(t *testing.T, path string) string {

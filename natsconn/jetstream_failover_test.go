@@ -1,4 +1,4 @@
-package natscout_test
+package natsconn_test
 
 import (
 	"context"
@@ -9,14 +9,17 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
+	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/discoverytest"
+	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/natsconn"
 )
 
 // followJetStream starts a consumer and a KV watcher. It returns a function
 // that writes a value for each, and waits until both have seen it.
-func followJetStream(d *deployment) func(value string) {
-	t := d.t
-	js, err := jetstream.New(d.conn.Conn)
+func followJetStream(t *testing.T, c *natsconn.Conn) func(value string) {
+	js, err := jetstream.New(c.Conn)
 	require.NoError(t, err)
 	// JetStream refuses or ignores requests while it elects leaders.
 	retry := func(f func(context.Context) error) {
@@ -76,16 +79,27 @@ func TestJetStreamOutlivesEveryServerInUse(t *testing.T) {
 	cluster := testbed.StartCluster(t, 3, testbed.JetStream(t))
 	front := func() *testbed.Server { return cluster.Add(func(o *server.Options) { o.JetStream = false }) }
 	a, b := front(), front()
-	d := deploy(t, a.URL(), b.URL())
-	roundTrip := followJetStream(d)
+	registry := new(discoverytest.Backend)
+	registry.SetURLs(a.URL(), b.URL())
+	c := connect(t, natsconn.Config{
+		Backends: []discovery.Backend{registry},
+		Gossip:   infogossip.Policy{Mode: infogossip.Off}, // only the registry knows the way
+	})
+	roundTrip := followJetStream(t, c)
 	roundTrip("at first")
 
-	d.killCurrent(cluster)
+	if c.ConnectedServerId() == b.ID() {
+		a, b = b, a
+	}
+	a.Stop()
+	awaitServer(t, c, b)
+	testbed.Eventually(t, func() bool { return b.NumRemotes() == len(cluster.Servers())-1 })
 	roundTrip("after a death")
 
 	replacement := front()
-	d.killAll(a, b)
-	d.register(replacement.URL())
+	b.Stop()
+	testbed.Eventually(t, func() bool { return c.IsReconnecting() && !c.Snapshot().Connected })
+	registry.SetURLs(replacement.URL())
 	roundTrip("after the replacement")
-	require.Equal(t, replacement.URL(), d.conn.ConnectedUrl())
+	require.Equal(t, replacement.URL(), c.ConnectedUrl())
 }

@@ -1,4 +1,4 @@
-package natscout_test
+package natsconn_test
 
 import (
 	"context"
@@ -12,11 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/discovery/etcd"
+	"github.com/natscout/natscout/discovery/discoverytest"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
-	"github.com/natscout/natscout/internal/testbed/etcdbed"
 	"github.com/natscout/natscout/natsconn"
 	"github.com/natscout/natscout/selector"
 )
@@ -91,22 +90,21 @@ func TestFrozenServerBehindABalancerIsLeftEarly(t *testing.T) {
 }
 
 func TestServerDroppedByTheRegistryIsLeftOnlyIfItIsSilent(t *testing.T) {
-	registry := etcdbed.Start(t)
+	registry := new(discoverytest.Backend)
 	first, second := testbed.StartProxy(t, testbed.StartServer(t).HostPort()), testbed.StartServer(t)
 	first.Record()
-	registry.Put("/nats/1", first.URL())
-	registry.Put("/nats/2", second.URL())
-	c := connectInOrder(t, natsconn.Config{DeadAfter: time.Hour}, etcd.New(registry.Client(), "/nats"))
+	registry.SetURLs(first.URL(), second.URL())
+	c := connectInOrder(t, natsconn.Config{DeadAfter: time.Hour}, registry)
 
 	sent := len(first.Sent())
-	registry.Delete("/nats/1")
+	registry.SetURLs(second.URL())
 	testbed.Eventually(t, func() bool { return len(first.Sent()) > sent }, "the server is pinged")
 	assert.Never(t, func() bool { return !currentIs(c, first.URL())() }, 1500*time.Millisecond, 10*time.Millisecond)
 
-	registry.Put("/nats/1", first.URL())
+	registry.SetURLs(first.URL(), second.URL())
 	testbed.Eventually(t, func() bool { return c.Snapshot().Backends[0].Size == 2 })
 	first.Freeze()
-	registry.Delete("/nats/1")
+	registry.SetURLs(second.URL())
 	testbed.Eventually(t, currentIs(c, second.URL()))
 }
 

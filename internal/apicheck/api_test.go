@@ -1,4 +1,4 @@
-package natscout_test
+package apicheck
 
 import (
 	"flag"
@@ -23,7 +23,7 @@ var recordAPI = flag.Bool("record-api", false, "add new exports to api.txt")
 // TestAPIOnlyGrows holds the module to api.txt, which has a line for each thing
 // that a program can depend on. Lines are added, and never changed or removed.
 func TestAPIOnlyGrows(t *testing.T) {
-	t.Parallel()
+	t.Chdir("../..")
 	data, err := os.ReadFile("api.txt")
 	require.NoError(t, err)
 	recorded, current := slices.Collect(strings.Lines(strings.ReplaceAll(string(data), "\r", ""))), exportedAPI(t)
@@ -35,7 +35,7 @@ func TestAPIOnlyGrows(t *testing.T) {
 		require.NoError(t, os.WriteFile("api.txt", []byte(strings.Join(all, "")), 0o600))
 		return
 	}
-	assert.Empty(t, added, "if users need these for good, run: go test -run API . -record-api")
+	assert.Empty(t, added, "if users need these for good, run: go test ./internal/apicheck -record-api")
 }
 
 func without(lines, others []string) []string {

@@ -1,4 +1,4 @@
-package natscout_test
+package discovery_test
 
 import (
 	"fmt"
