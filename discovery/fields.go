@@ -3,7 +3,6 @@ package discovery
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"math"
 	"strconv"
 	"strings"
@@ -26,12 +25,8 @@ type writtenRecord struct {
 }
 
 func (w writtenRecord) server() (Server, error) {
-	url, err := w.urlWithPort()
-	if err != nil {
-		return Server{}, err
-	}
 	r := record{
-		URL: url, Name: string(w.Name), Zone: string(w.Zone), Priority: int(w.Priority),
+		URL: w.urlWithPort(), Name: string(w.Name), Zone: string(w.Zone), Priority: int(w.Priority),
 		Weight: int(w.Weight), Draining: bool(w.Draining), Profile: string(w.Profile),
 	}
 	if w.Labels != nil {
@@ -44,21 +39,18 @@ func (w writtenRecord) server() (Server, error) {
 }
 
 // urlWithPort fills in a port that the URL lacks. Beside a URL that has one, or
-// as an object or an array, "port" is some other tool's field and is ignored.
-func (w writtenRecord) urlWithPort() (string, error) {
-	if len(w.Port) == 0 || w.Port[0] == '{' || w.Port[0] == '[' || hasPort(w.URL) {
-		return w.URL, nil
-	}
+// if it is no port number, "port" is some other tool's field and is ignored.
+func (w writtenRecord) urlWithPort() string {
 	var port integer
-	if err := json.Unmarshal(w.Port, &port); err != nil || port < 0 || port > math.MaxUint16 {
-		return "", errors.New(`record field "port" must be a number from 1 to 65535`)
+	if json.Unmarshal(w.Port, &port) != nil || port < 1 || port > math.MaxUint16 || hasPort(w.URL) {
+		return w.URL
 	}
 	addr, err := address.Parse(w.URL)
-	if err != nil || addr.User != nil || port == 0 {
-		return w.URL, nil // record.server says what is wrong with it
+	if err != nil || addr.User != nil {
+		return w.URL // record.server says what is wrong with it
 	}
 	addr.Port = strconv.Itoa(int(port))
-	return addr.String(), nil
+	return addr.String()
 }
 
 func hasPort(url string) bool {

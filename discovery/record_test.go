@@ -26,6 +26,8 @@ func TestParseRecord(t *testing.T) {
 		"port apart":          {`{"url":"a","port":5222}`, discovery.Server{URL: "nats://a:5222"}},
 		"port apart, quoted":  {`{"url":"wss://[::1]/x:1","Port":"8443"}`, discovery.Server{URL: "wss://[::1]:8443/x:1"}},
 		"port in both":        {`{"url":"a:4222","port":"http"}`, plain},
+		"a port's name":       {`{"url":"a","port":"client"}`, plain},
+		"no port number":      {`{"url":"a","port":65536}`, plain},
 		"port left open":      {`{"url":"a","port":null}`, plain},
 		"another tool's port": {`{"url":"a","port":{"http":8222}}`, plain},
 		"loose types": {
@@ -56,7 +58,6 @@ func TestParseRecordRefuses(t *testing.T) {
 		{`{"url":"a","weight":2.5}`, `field "weight" cannot be a JSON number 2.5`},
 		{`{"url":"a","draining":"hunter2"}`, `field "draining" cannot be a JSON string`},
 		{`{"url":"a","zone":["hunter2"]}`, `field "zone" cannot be a JSON array`},
-		{`{"url":"a","port":65536}`, `"port" must be a number`},
 		{`{"url":"u:hunter2@a","port":1}`, "holds credentials"},
 		{`{"url":"hunter2@a","port":1}`, "holds credentials"},
 		{"null", "what a template writes"},
