@@ -69,7 +69,7 @@ func TestFrozenServerIsLeftOnDefaultsUnderABusyPublisher(t *testing.T) {
 	keepPublishing(t, c)
 
 	testbed.Eventually(t, currentIs(c, second.URL()))
-	assert.ErrorIs(t, c.Snapshot().Candidates[1].LastErr, nats.ErrStaleConnection)
+	require.ErrorIs(t, c.Snapshot().Candidates[1].LastErr, nats.ErrStaleConnection)
 	assert.ErrorContains(t, c.Snapshot().Candidates[1].LastErr, "while another server answers")
 }
 
@@ -85,7 +85,7 @@ func TestFrozenServerBehindABalancerIsLeftEarly(t *testing.T) {
 	c := connectInOrder(t, cfg, static.New(testbed.StartBalancer(t, first.URL(), second.URL()).URL()))
 	first.Freeze()
 	require.NoError(t, c.Publish("a", nil))
-	assert.ErrorContains(t, testbed.Receive(t, lost), "while another server answers")
+	require.ErrorContains(t, testbed.Receive(t, lost), "while another server answers")
 	testbed.Eventually(t, func() bool { return c.ConnectedServerId() == second.ID() })
 }
 
