@@ -22,14 +22,14 @@ import (
 type Backend interface {
 	// Watch calls update with the whole list, once as soon as it is known and
 	// again whenever it may have changed, until ctx ends or it can no longer
-	// vouch for the list. A nil return means that the list is final.
+	// tell that the list is current. A nil return means that the list is final.
 	//
 	// update copies its argument, never blocks, and is ignored once Watch has
 	// returned.
 	Watch(ctx context.Context, update func([]Server)) error
 }
 
-// ErrMisconfigured is wrapped by a Watch error that no retry can mend, such as
+// ErrMisconfigured is wrapped by a Watch error that no retry can fix, such as
 // a malformed URL in a static list. It fails the first connect at once.
 var ErrMisconfigured = errors.New("misconfigured")
 
@@ -61,7 +61,7 @@ func (n *named) Unwrap() Backend { return n.Backend }
 // list may return the results of [ParseRecords] as they are.
 //
 // Each call has 30 seconds, and then counts as failed. A call that outlives its
-// context is left behind, so it may still run during the next one.
+// context is not waited for, so it may still run during the next one.
 func Poll(every time.Duration, list func(context.Context) ([]Server, error)) Backend {
 	if every == 0 {
 		every = 10 * time.Second
@@ -91,7 +91,7 @@ const (
 	// pollTimeout bounds one call of a list function.
 	pollTimeout = 30 * time.Second
 	// pollGrace is how long a cancelled call is waited for, so that a function
-	// that heeds its context does not outlive the Watch.
+	// that obeys its context does not outlive the Watch.
 	pollGrace = time.Second
 )
 

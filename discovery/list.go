@@ -133,8 +133,10 @@ func (p *listParser) takeLine() string {
 
 // skipBlanks consumes white space and comments.
 func (p *listParser) skipBlanks() {
-	for p.takeWhile(unicode.IsSpace); isComment(p.rest) || strings.HasPrefix(p.rest, ";"); p.takeWhile(unicode.IsSpace) {
+	p.takeWhile(unicode.IsSpace)
+	for isComment(p.rest) || strings.HasPrefix(p.rest, ";") {
 		p.takeLine()
+		p.takeWhile(unicode.IsSpace)
 	}
 }
 

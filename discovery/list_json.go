@@ -75,7 +75,8 @@ func (p *listParser) readObjects() error {
 		}
 		p.takeWhile(func(r rune) bool { return r != '\n' && isSeparator(r) })
 	}
-	if rest := p.takeLine(); rest != "" && !isComment(rest) {
+	rest := p.takeLine()
+	if rest != "" && !isComment(rest) {
 		return p.skip(p.line, errors.New("the text after a JSON record is not a comment: begin it with #"))
 	}
 	return nil

@@ -43,7 +43,8 @@ func ParseRecord(data []byte) (Server, error) {
 	if err := checkSize(data); err != nil {
 		return Server{}, err
 	}
-	switch data = bytes.TrimSpace(text.Decode(data)); {
+	data = bytes.TrimSpace(text.Decode(data))
+	switch {
 	case len(data) == 0:
 		return Server{}, errors.New("record is empty")
 	case data[0] == '{':
@@ -62,7 +63,8 @@ func parseObject(data []byte) (Server, error) {
 	}
 	if w.URL == "" {
 		var err error
-		if w.URL, err = etcdEndpoint(data); err != nil {
+		w.URL, err = etcdEndpoint(data)
+		if err != nil {
 			return Server{}, err
 		}
 	}

@@ -8,13 +8,14 @@ import (
 )
 
 const (
-	// errorMemory is how long newcomers get an upstream error from memory.
-	errorMemory = 250 * time.Millisecond
+	// errorCacheTime is how long a new subscriber is given the last upstream error
+	// instead of a new Watch.
+	errorCacheTime = 250 * time.Millisecond
 	// restartInterval is the least time between two restarts for a fresh list.
 	restartInterval = time.Second
-	// answerPatience is how long an upstream Watch that has yet to answer is
-	// safe from restarts, which would otherwise starve a slow registry.
-	answerPatience = 10 * restartInterval
+	// minAnswerTime is how long an upstream Watch that has yet to answer is
+	// safe from restarts, without which a slow registry would never get to answer.
+	minAnswerTime = 10 * restartInterval
 )
 
 // WantsFresh reports whether the caller of the Watch that was given ctx has run
@@ -55,9 +56,9 @@ type shared struct {
 	backend Backend
 	slot    chan struct{} // full while backend.Watch runs
 
-	mu      sync.Mutex // also guards the fields of every feed
-	feed    *feed      // the one that newcomers join, or nil
-	reasked time.Time  // when a subscriber last had the backend asked again
+	mu         sync.Mutex // also guards the fields of every feed
+	feed       *feed      // the one that new subscribers join, or nil
+	askedAgain time.Time  // when a subscriber last had the backend asked again
 }
 
 // feed is the upstream Watch as subscribers see it: it lasts through restarts,
@@ -116,22 +117,23 @@ func (s *shared) Watch(ctx context.Context, update func([]Server)) error {
 	}
 }
 
-// join subscribes to a feed. If the list at hand will not do, it is returned
-// as outdated.
+// join subscribes to a feed. If the subscriber must not be given the feed's latest
+// list, that list is returned as outdated.
 func (s *shared) join(wantFresh bool) (f *feed, outdated *listing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
-	again := wantFresh && time.Since(s.reasked) >= restartInterval
-	switch f = s.feed; {
+	again := wantFresh && time.Since(s.askedAgain) >= restartInterval
+	f = s.feed
+	switch {
 	case f == nil:
 		f = s.start(wantFresh)
-	case f.err != nil && time.Since(f.ended) < errorMemory:
+	case f.err != nil && time.Since(f.ended) < errorCacheTime:
 		outdated = f.latest
 	case f.err != nil, again && !f.ended.IsZero():
 		f = s.start(wantFresh)
-	case again && f.restart != nil && time.Since(f.asked) >= answerPatience:
-		s.reasked, f.asked = time.Now(), time.Now()
+	case again && f.restart != nil && time.Since(f.asked) >= minAnswerTime:
+		s.askedAgain, f.asked = time.Now(), time.Now()
 		f.restart()
 		outdated = f.latest
 	}
@@ -160,7 +162,7 @@ func (s *shared) leave(f *feed) {
 // start makes a new feed the current one. s.mu is held.
 func (s *shared) start(again bool) *feed {
 	if again {
-		s.reasked = time.Now()
+		s.askedAgain = time.Now()
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	f := &feed{stop: stop, done: make(chan struct{}), changed: make(chan struct{})}

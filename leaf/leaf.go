@@ -109,7 +109,8 @@ func (n *Node) build(ctx context.Context, opts *server.Options, wanted []Remote)
 	if opts.LogFile != "" && !opts.NoLog {
 		n.logFile = closer(log)
 	}
-	if n.Server, err = server.NewServer(opts); err != nil {
+	n.Server, err = server.NewServer(opts)
+	if err != nil {
 		return err
 	}
 	n.interval = opts.LeafNode.ReconnectInterval

@@ -20,7 +20,7 @@ func (n *Node) SetLogger(log server.Logger, debug, trace bool) {
 // returned by [Node.Start].
 func (n *Node) SetLoggerV2(log server.Logger, debug, trace, sysTrace bool) {
 	if log == nil {
-		log, debug, trace, sysTrace = silence{}, false, false, false
+		log, debug, trace, sysTrace = discardLogger{}, false, false, false
 	}
 	n.Server.SetLoggerV2(startupLogger{log, n.startup}, debug, trace, sysTrace)
 }
@@ -98,11 +98,11 @@ func newFileLogger(opts *server.Options) (server.Logger, error) {
 	return log, nil
 }
 
-type silence struct{}
+type discardLogger struct{}
 
-func (silence) Noticef(string, ...any) {}
-func (silence) Warnf(string, ...any)   {}
-func (silence) Errorf(string, ...any)  {}
-func (silence) Fatalf(string, ...any)  {}
-func (silence) Debugf(string, ...any)  {}
-func (silence) Tracef(string, ...any)  {}
+func (discardLogger) Noticef(string, ...any) {}
+func (discardLogger) Warnf(string, ...any)   {}
+func (discardLogger) Errorf(string, ...any)  {}
+func (discardLogger) Fatalf(string, ...any)  {}
+func (discardLogger) Debugf(string, ...any)  {}
+func (discardLogger) Tracef(string, ...any)  {}

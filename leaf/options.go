@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// reconnectInterval can be short because a relay paces its leaf's retries.
+// reconnectInterval can be short because a relay adds its own backoff to its leaf node's retries.
 const reconnectInterval = 10 * time.Millisecond
 
 // serverOptions returns what the server runs with: a copy of the user's
@@ -41,7 +41,7 @@ func serverOptions(user *server.Options, remotes []*remote, running time.Duratio
 	// A reload by the server itself, on SIGHUP or a system request, would drop
 	// the relays, since no file lists them.
 	opts.NoSigs, opts.ConfigFile = true, ""
-	// The interval holds for all remotes, and nothing paces a native one.
+	// The interval holds for all remotes, and a native one has no backoff.
 	switch {
 	case opts.LeafNode.ReconnectInterval != 0:
 	case len(opts.LeafNode.Remotes) > 0 && running == reconnectInterval:

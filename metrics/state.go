@@ -87,7 +87,7 @@ func (s *state) Collect(ch chan<- prometheus.Metric) {
 			if state.Failing() {
 				failing = 1
 			}
-			unhealthy[s.admit(text.Excerpt(state.Check))] += failing
+			unhealthy[s.labelFor(text.Excerpt(state.Check))] += failing
 		}
 		s.merge(backends, snapshot.Backends)
 	}
@@ -113,16 +113,17 @@ func (s *state) Collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-// merge adds one connection's backends. Namesakes within it are different
-// backends, and are numbered; across connections they are taken to be the same.
+// merge adds one connection's backends. Two of the same name within it are different
+// backends, and are numbered. Across connections, one name is taken to be one backend.
 func (s *state) merge(into map[string]backend, states []failover.BackendState) {
 	seen := map[string]int{}
 	for _, state := range states {
 		name := text.Excerpt(state.Name)
-		if seen[name]++; seen[name] > 1 {
+		seen[name]++
+		if seen[name] > 1 {
 			name += " #" + strconv.Itoa(seen[name])
 		}
-		name = s.admit(name)
+		name = s.labelFor(name)
 
 		b := into[name]
 		b.size = max(b.size, float64(state.Size))
@@ -134,8 +135,8 @@ func (s *state) merge(into map[string]backend, states []failover.BackendState) {
 	}
 }
 
-// admit returns name, or other if there is no room for it.
-func (s *state) admit(name string) string {
+// labelFor returns name, or "other" once the limit on names is reached.
+func (s *state) labelFor(name string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.names[name] && len(s.names) == maxBackends {

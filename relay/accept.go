@@ -13,7 +13,7 @@ import (
 	"github.com/natscout/natscout/internal/proto"
 )
 
-// acceptOn puts listener in the place of the last.
+// acceptOn starts to accept on listener, and closes the previous one.
 func (r *Relay) acceptOn(listener net.Listener) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -41,7 +41,8 @@ func (r *Relay) accept(listener net.Listener) {
 		}
 		failures = 0
 
-		if c := r.admit(local); c != nil {
+		c := r.admit(local)
+		if c != nil {
 			r.wg.Go(func() {
 				defer r.release(c)
 				c.serve()
@@ -62,11 +63,11 @@ func (r *Relay) admit(local net.Conn) *conn {
 	if len(r.conns) >= cfg.MaxConns {
 		return nil
 	}
-	c := &conn{relay: r, cfg: cfg, socket: local, local: local, session: r.spare}
+	c := &conn{relay: r, cfg: cfg, socket: local, local: local, session: r.nextSession}
 	if cfg.TLS != nil {
 		c.local = tls.Server(local, cfg.TLS)
 	}
-	r.spare = nil
+	r.nextSession = nil
 	if c.session == nil {
 		c.session = r.engine.Session(engine.Client{})
 	}
@@ -85,20 +86,20 @@ func (r *Relay) connected(c *conn) {
 func (r *Relay) release(c *conn) {
 	r.mu.Lock()
 	delete(r.conns, c)
-	if c.cfg.Leaf && !c.sentAway {
-		r.spare = c.session
+	if c.cfg.Leaf && !c.toldToReconnect {
+		r.nextSession = c.session
 	}
 	r.mu.Unlock()
 	_ = c.socket.Close()
 }
 
-// expectBack prepares for a leaf node that is being sent away. It can be back
+// prepareReconnect prepares for a leaf node that is being made to reconnect. It can be back
 // before its old connection has drained.
-func (r *Relay) expectBack(c *conn, d *engine.Departure) {
+func (r *Relay) prepareReconnect(c *conn, d *engine.Departure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if _, open := r.conns[c]; open {
-		r.spare, c.sentAway = r.engine.Session(engine.Client{}), true
-		r.spare.Finish(d)
+		r.nextSession, c.toldToReconnect = r.engine.Session(engine.Client{}), true
+		r.nextSession.Finish(d)
 	}
 }

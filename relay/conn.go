@@ -21,14 +21,14 @@ import (
 
 // conn is one local connection.
 type conn struct {
-	relay    *Relay
-	cfg      *Config // as it was when the connection came
-	socket   net.Conn
-	local    net.Conn // socket, or TLS on it
-	session  *engine.Session
-	mark     string      // of a leaf link, in leafMarks
-	leaving  atomic.Bool // the local side sends no more
-	sentAway bool        // its session is not to be used again; guarded by relay.mu
+	relay           *Relay
+	cfg             *Config // as it was when the connection came
+	socket          net.Conn
+	local           net.Conn // socket, or TLS on it
+	session         *engine.Session
+	mark            string      // of a leaf link, in leafMarks
+	doneSending     atomic.Bool // the local side sends no more
+	toldToReconnect bool        // its session is not to be used again; guarded by relay.mu
 }
 
 func (c *conn) serve() {
@@ -52,8 +52,8 @@ func (c *conn) serve() {
 	c.pipe(upstream, h.unread)
 }
 
-// logRefusal says why a local side has got no upstream. One that leaves without a
-// word is most likely a health check.
+// logRefusal says why a local side has got no upstream. One that closes before its
+// CONNECT is most likely a health check.
 func (c *conn) logRefusal(name string, err error) {
 	level := slog.LevelWarn
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || c.relay.accepting.Err() != nil {
@@ -88,7 +88,7 @@ func (c *conn) pipe(upstream *switchover.Conn, unread []byte) {
 	leafMarks.end(c.mark)
 
 	// A local side that has only closed its writing half still waits for its PONGs.
-	c.leaving.Store(true)
+	c.doneSending.Store(true)
 	_ = c.local.SetWriteDeadline(time.Now().Add(switchover.Linger))
 	upstream.AwaitPongs(c.relay.serving)
 	upstream.Shutdown(c.relay.serving) // This takes as long as a slow link needs.
@@ -96,18 +96,18 @@ func (c *conn) pipe(upstream *switchover.Conn, unread []byte) {
 
 // Write writes to the local side. One that has stopped sending is not waited for long.
 func (c *conn) Write(p []byte) (int, error) {
-	if c.leaving.Load() {
+	if c.doneSending.Load() {
 		_ = c.local.SetWriteDeadline(time.Now().Add(switchover.Linger))
 	}
 	return c.local.Write(p)
 }
 
-// sendAway moves a local side that has to reconnect. It is told that no more is
+// forceReconnect moves a local side that has to reconnect. It is told that no more is
 // coming, and what it sends until it has noticed still goes to the old server.
-func (c *conn) sendAway(h hello, d *engine.Departure) {
+func (c *conn) forceReconnect(h hello, d *engine.Departure) {
 	stream := c.session.Stream()
 	if c.cfg.Leaf {
-		c.relay.expectBack(c, d)
+		c.relay.prepareReconnect(c, d)
 	} else {
 		c.relay.departures.add(h.own, d)
 	}

@@ -9,11 +9,11 @@ import (
 	"github.com/natscout/natscout/internal/proto"
 )
 
-// departureMemory is how long a client that was sent away is expected back.
-const departureMemory = time.Minute
+// departureTTL is how long the move of a client that was made to reconnect is remembered.
+const departureTTL = time.Minute
 
 // departures holds the moves of clients whose login had signed the old server's
-// nonce, so that they had to reconnect. A client is known again by its key.
+// nonce, so that they had to reconnect. A client is recognized by its key.
 type departures struct {
 	mu      sync.Mutex
 	waiting []departure // oldest first
@@ -48,7 +48,7 @@ func (d *departures) take(login proto.Credentials) *engine.Departure {
 }
 
 func (d *departures) forgetOld() {
-	for len(d.waiting) > 0 && time.Since(d.waiting[0].at) > departureMemory {
+	for len(d.waiting) > 0 && time.Since(d.waiting[0].at) > departureTTL {
 		d.waiting = d.waiting[1:]
 	}
 }

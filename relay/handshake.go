@@ -45,15 +45,15 @@ type handshake struct {
 	show  sync.Once
 	shown *dial.Link
 
-	heard  chan struct{} // closed once hello and unread are set
-	hello  hello
-	unread []byte // what the local side sent after its CONNECT
+	gotConnect chan struct{} // closed once hello and unread are set
+	hello      hello
+	unread     []byte // what the local side sent after its CONNECT
 
 	view view
 }
 
 func newHandshake(c *conn) *handshake {
-	return &handshake{conn: c, heard: make(chan struct{}), view: view{cfg: c.cfg, addr: c.local.LocalAddr()}}
+	return &handshake{conn: c, gotConnect: make(chan struct{}), view: view{cfg: c.cfg, addr: c.local.LocalAddr()}}
 }
 
 // run returns a logged-in upstream. A [proto.ServerError] in its error is for the
@@ -79,8 +79,8 @@ func (h *handshake) run() (*switchover.Conn, error) {
 		}
 	})
 	h.session.Serve(engine.Client{
-		Name: h.name, Login: h.login, Foreign: h.foreign, Stream: h.streamOptions,
-		MustReconnect: func() bool { return h.hello.bound }, SendAway: func(d *engine.Departure) { h.sendAway(h.hello, d) },
+		Name: h.name, Login: h.login, Foreign: h.isClientFault, Stream: h.streamOptions,
+		MustReconnect: func() bool { return h.hello.bound }, SendAway: func(d *engine.Departure) { h.forceReconnect(h.hello, d) },
 	})
 	upstream, err := h.search()
 	if err != nil {
@@ -92,7 +92,7 @@ func (h *handshake) run() (*switchover.Conn, error) {
 
 	_ = h.local.SetWriteDeadline(time.Now().Add(h.cfg.HandshakeTimeout))
 	info, _ := upstream.Link().Info()
-	if _, err := h.local.Write(h.view.welcome(info, h.hello)); err != nil {
+	if _, err := h.local.Write(h.view.connectReply(info, h.hello)); err != nil {
 		_ = upstream.Close()
 		return nil, err
 	}
@@ -103,14 +103,14 @@ func (h *handshake) run() (*switchover.Conn, error) {
 // name tells the local side from the others, in events and logs.
 func (h *handshake) name() string {
 	name := h.local.RemoteAddr().String()
-	if h.hasHeard() && h.hello.name != "" {
+	if h.hasConnect() && h.hello.name != "" {
 		name = text.Excerpt(h.hello.name) + "@" + name
 	}
 	return name
 }
 
-// greetOn returns where the first INFO goes, which is ahead of TLS by default.
-func (h *handshake) greetOn() io.Writer {
+// greetingWriter returns where the first INFO goes, which is ahead of TLS by default.
+func (h *handshake) greetingWriter() io.Writer {
 	if h.cfg.TLSFirst {
 		return h.local
 	}
@@ -122,12 +122,12 @@ func (h *handshake) streamOptions(l *dial.Link) switchover.Options {
 	info, _ := l.Info()
 	h.view.start(info, h.hello)
 	if !h.cfg.Leaf {
-		return switchover.Options{NoEcho: h.hello.noEcho, ToClient: h.view.toClient, Fatal: h.concernsLentLogin}
+		return switchover.Options{NoEcho: h.hello.noEcho, ToClient: h.view.toClient, Fatal: h.concernsRelayLogin}
 	}
 	mark := func(subject []byte) []byte { return slices.Concat(subject, []byte(markStart+h.mark)) }
 	return switchover.Options{
-		// A leaf node waits for seconds after an error, though the next hub may take it.
-		// After a loop it should: every hub of the cluster would close the same one.
+		// A leaf node waits for seconds after an error, though the next hub may accept it,
+		// so errors are hidden from it. A loop is not: every hub of the cluster would report it.
 		Fatal:    func(e proto.ServerError) bool { return !e.HasPrefix("loop detected") },
 		ToServer: func(f *proto.Frame) []byte { return renameLoopSubject(f.Bytes, mark) },
 		ToClient: func(f *proto.Frame) []byte {
@@ -139,14 +139,15 @@ func (h *handshake) streamOptions(l *dial.Link) switchover.Options {
 	}
 }
 
-// concernsLentLogin reports whether an error is about the relay's own login. A
+// concernsRelayLogin reports whether an error is about the relay's own login. A
 // client would take it to be about the token, and give up for good.
-func (h *handshake) concernsLentLogin(e proto.ServerError) bool {
-	return h.hello.borrows && !h.cfg.Leaf && e.IsAboutLogin()
+func (h *handshake) concernsRelayLogin(e proto.ServerError) bool {
+	return h.hello.usesRelayLogin && !h.cfg.Leaf && e.IsAboutLogin()
 }
 
 // search waits for a server to come up, but gives the local side a refusal as
-// soon as every server has refused. One alone must not end the client for good.
+// soon as every server has refused. A client may stop reconnecting after a refusal, so
+// that of a single server is not passed on.
 func (h *handshake) search() (*switchover.Conn, error) {
 	for {
 		upstream, err := h.session.Connect(h.ctx, engine.Limits{Rounds: 1})
@@ -157,8 +158,8 @@ func (h *handshake) search() (*switchover.Conn, error) {
 			return nil, context.Cause(h.ctx)
 		}
 		round, ok := errors.AsType[*failover.ConnectError](err)
-		mayPass := func(a *failover.AttemptError) bool { return refusalIn(a) == "" || h.concernsLentLogin(refusalIn(a)) }
-		if ok && len(round.Attempts) > 0 && h.hasHeard() && !slices.ContainsFunc(round.Attempts, mayPass) {
+		mayBeTemporary := func(a *failover.AttemptError) bool { return refusalIn(a) == "" || h.concernsRelayLogin(refusalIn(a)) }
+		if ok && len(round.Attempts) > 0 && h.hasConnect() && !slices.ContainsFunc(round.Attempts, mayBeTemporary) {
 			return nil, refusalIn(err)
 		}
 	}
@@ -175,9 +176,9 @@ func refusalIn(err error) proto.ServerError {
 	return ""
 }
 
-func (h *handshake) hasHeard() bool {
+func (h *handshake) hasConnect() bool {
 	select {
-	case <-h.heard:
+	case <-h.gotConnect:
 		return true
 	default:
 		return false
@@ -201,40 +202,40 @@ func (h *handshake) readConnect() error {
 		h.session.Finish(d)
 	}
 	h.unread, _ = r.Peek(r.Buffered())
-	close(h.heard)
+	close(h.gotConnect)
 	return nil
 }
 
 // login is the last step of each racing attempt.
 func (h *handshake) login(ctx context.Context, l *dial.Link) *failover.AttemptError {
 	if h.session.Stream() != nil && h.hello.bound {
-		return nil // looking ahead to a move, in which a greeting is all that can be had
+		return nil // This is for a move. A bound login cannot be repeated, so the greeting must do.
 	}
 	h.show.Do(func() {
 		h.shown = l
 		info, _ := l.Info()
 		// A failure to write shows as a failure to read.
-		_, _ = h.greetOn().Write(h.view.greeting(info))
+		_, _ = h.greetingWriter().Write(h.view.greeting(info))
 	})
 	select {
-	case <-h.heard:
+	case <-h.gotConnect:
 	case <-ctx.Done():
 		return l.Refuse(context.Cause(ctx))
 	}
 	if h.hello.bound && l != h.shown {
-		<-ctx.Done() // which the outcome of the shown link brings about
+		<-ctx.Done() // This ends when the login on the shown link succeeds or fails.
 		return l.Refuse(context.Cause(ctx))
 	}
 
 	var err *failover.AttemptError
-	if h.hello.borrows {
+	if h.hello.usesRelayLogin {
 		err = l.Login(ctx, h.hello)
 	} else {
 		err = l.LoginAs(ctx, h.hello, h.hello.own)
 	}
 	if err != nil && h.hello.bound {
 		// The local side has to start over. The cause is a new error, or this
-		// attempt would pass for abandoned and its server would be shown again.
+		// attempt would count as abandoned and its server would be shown again.
 		if refusal := refusalIn(err); refusal != "" {
 			h.cancel(fmt.Errorf("the login was bound to one server: %w", refusal))
 		} else {
@@ -244,13 +245,14 @@ func (h *handshake) login(ctx context.Context, l *dial.Link) *failover.AttemptEr
 	return err
 }
 
-// foreign keeps one local side's bad CONNECT from cooling a server down for
-// all. A bound login is the exception: only a cooldown moves it on.
-func (h *handshake) foreign(err *failover.AttemptError) bool {
+// isClientFault reports whether an attempt failed over the local side's own CONNECT,
+// which must not put the server into cooldown for the other clients. A bound login is
+// the exception: only a cooldown gets it another server on its next try.
+func (h *handshake) isClientFault(err *failover.AttemptError) bool {
 	refusal := refusalIn(err)
-	if refusal == "" || err.Stage != failover.StageLogin || !h.hasHeard() || h.hello.bound {
+	if refusal == "" || err.Stage != failover.StageLogin || !h.hasConnect() || h.hello.bound {
 		return false
 	}
 	full := errors.Is(refusal, nats.ErrMaxConnectionsExceeded)
-	return refusal.Unwrap() == nil || !h.hello.borrows && !full
+	return refusal.Unwrap() == nil || !h.hello.usesRelayLogin && !full
 }

@@ -31,11 +31,11 @@ func (o object) line(op string) []byte {
 
 // hello is a local side's CONNECT.
 type hello struct {
-	name    string
-	options object            // all but the login
-	own     proto.Credentials // to pass through
-	borrows bool              // it showed the token
-	bound   bool              // it holds only for the INFO that the local side saw
+	name           string
+	options        object            // all but the login
+	own            proto.Credentials // to pass through
+	usesRelayLogin bool              // it showed the token
+	bound          bool              // it holds only for the INFO that the local side saw
 
 	verbose, takesInfo, noEcho bool
 }
@@ -60,8 +60,8 @@ func parseHello(line []byte, cfg *Config) (hello, error) {
 	h.name, h.noEcho = known.Name, known.Echo != nil && !*known.Echo
 
 	switch shown := known.Credentials; {
-	case cfg.Token != "" && (same(shown.Token, cfg.Token) || same(shown.Password, cfg.Token) || same(shown.User, cfg.Token)):
-		h.borrows = true
+	case cfg.Token != "" && (equalSecrets(shown.Token, cfg.Token) || equalSecrets(shown.Password, cfg.Token) || equalSecrets(shown.User, cfg.Token)):
+		h.usesRelayLogin = true
 	case cfg.PassLogin || cfg.Token == "":
 		h.own = shown
 	default:
@@ -71,8 +71,8 @@ func parseHello(line []byte, cfg *Config) (hello, error) {
 	return h, nil
 }
 
-// same compares secrets in constant time.
-func same(a, b string) bool {
+// equalSecrets compares secrets in constant time.
+func equalSecrets(a, b string) bool {
 	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
 	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
 }

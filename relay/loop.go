@@ -36,7 +36,8 @@ type loopMarks struct {
 func (m *loopMarks) begin() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.count++; m.count == 1 {
+	m.count++
+	if m.count == 1 {
 		m.prefix = rand.Text()[:12]
 	}
 	mark := m.prefix + strconv.Itoa(m.count)

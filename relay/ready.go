@@ -13,8 +13,8 @@ import (
 	"github.com/natscout/natscout/internal/proto"
 )
 
-// readyMemory is how long an answer of [Relay.Ready] stands.
-const readyMemory = 2 * time.Second
+// readyCacheTime is how long an answer of [Relay.Ready] stands.
+const readyCacheTime = 2 * time.Second
 
 // readiness is the latest answer to whether a server accepts the relay.
 type readiness struct {
@@ -30,7 +30,7 @@ type readiness struct {
 // A relay that lends a login to clients logs in with it. For any other it is enough
 // that a server greets it: a leaf node must not have a second link.
 func (r *Relay) Ready(ctx context.Context) error {
-	// The try goes on if ctx ends, so that an impatient caller gets its answer next time.
+	// The try goes on if ctx ends, so that a caller with a short timeout gets the answer next time.
 	_, err := guard.Call(ctx, func() (struct{}, error) { return struct{}{}, r.tryServers() }, nil)
 	return err
 }
@@ -41,7 +41,7 @@ func (r *Relay) tryServers() error {
 	if r.accepting.Err() != nil {
 		return net.ErrClosed
 	}
-	if time.Since(r.ready.at) < readyMemory {
+	if time.Since(r.ready.at) < readyCacheTime {
 		return r.ready.err
 	}
 	cfg := r.cfg.Load()

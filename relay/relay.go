@@ -34,11 +34,11 @@ type Relay struct {
 
 	reloading sync.Mutex // held by Reload; taken before mu
 
-	mu       sync.Mutex
-	listener net.Listener
-	conns    map[*conn]struct{}
-	latest   *engine.Session // the last to get an upstream
-	spare    *engine.Session // that of the last leaf node to leave
+	mu          sync.Mutex
+	listener    net.Listener
+	conns       map[*conn]struct{}
+	latest      *engine.Session // the last to get an upstream
+	nextSession *engine.Session // for the next connection: that of the last leaf node to leave
 
 	departures departures
 	ready      readiness

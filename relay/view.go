@@ -37,8 +37,8 @@ func (v *view) start(info proto.Info, h hello) {
 	}
 }
 
-// welcome returns what the local side expects in answer to its CONNECT.
-func (v *view) welcome(info proto.Info, h hello) []byte {
+// connectReply returns what the local side expects in answer to its CONNECT.
+func (v *view) connectReply(info proto.Info, h hello) []byte {
 	switch {
 	case v.cfg.Leaf:
 		return v.info(info.JSON).line("INFO")

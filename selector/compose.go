@@ -12,13 +12,13 @@ import (
 // if none does or next answers [ErrExhausted]. Draining servers come last,
 // matching or not. A nil next means [Default], and a nil match matches all.
 func Prefer(match func(Candidate) bool, next Selector) Selector {
-	return narrow(byValue(match), true, next)
+	return newGrouping(byValue(match), true, next)
 }
 
 // PreferZone is [Prefer] for the servers in zone. An empty zone, as from an
 // unset environment variable, prefers none.
 func PreferZone(zone string, next Selector) Selector {
-	n := narrow(func(c *Candidate) bool { return zone == "" || c.Zone == zone }, true, next)
+	n := newGrouping(func(c *Candidate) bool { return zone == "" || c.Zone == zone }, true, next)
 	n.Harmless = guard.IsHarmless(n.next)
 	return n
 }
@@ -27,38 +27,38 @@ func PreferZone(zone string, next Selector) Selector {
 // hides the others from it. Draining servers come last. A nil next means
 // [Default], and a nil keep keeps all.
 func Filter(keep func(Candidate) bool, next Selector) Selector {
-	return narrow(byValue(keep), false, next)
+	return newGrouping(byValue(keep), false, next)
 }
 
 func byValue(match func(Candidate) bool) func(*Candidate) bool {
 	return func(c *Candidate) bool { return match == nil || match(*c) }
 }
 
-// narrowing offers next one group of candidates after another.
-type narrowing struct {
+// grouping offers next one group of candidates after another.
+type grouping struct {
 	guard.Harmless
 	match      func(*Candidate) bool
 	thenOthers bool // offer the candidates that do not match, too
 	next       Selector
 }
 
-func narrow(match func(*Candidate) bool, thenOthers bool, next Selector) *narrowing {
+func newGrouping(match func(*Candidate) bool, thenOthers bool, next Selector) *grouping {
 	if next == nil {
 		next = Default()
 	}
-	return &narrowing{match: match, thenOthers: thenOthers, next: next}
+	return &grouping{match: match, thenOthers: thenOthers, next: next}
 }
 
-func (n *narrowing) Select(ctx context.Context, a Attempt) (discovery.Server, error) {
+func (n *grouping) Select(ctx context.Context, a Attempt) (discovery.Server, error) {
 	return n.selectFrom(ctx, a, offerOf(a))
 }
 
-func (n *narrowing) selectFrom(ctx context.Context, a Attempt, o offer) (discovery.Server, error) {
+func (n *grouping) selectFrom(ctx context.Context, a Attempt, o offer) (discovery.Server, error) {
 	return askInTurn(ctx, n.next, a, n.groups(o))
 }
 
 // groups yields the groups that are not empty, in the order of their offer.
-func (n *narrowing) groups(o offer) iter.Seq[offer] {
+func (n *grouping) groups(o offer) iter.Seq[offer] {
 	const (
 		matching = iota
 		other

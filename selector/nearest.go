@@ -19,7 +19,7 @@ const minTolerance = 2 * time.Millisecond
 // means [Default].
 //
 // Round trips are measured only with Config.ProbeEvery. On [ReasonRebalance] the
-// current server has the benefit of the doubt, so that noise causes no moves.
+// tolerance is twice as wide for the current server, so that noise causes no moves.
 func Nearest(next Selector) Selector {
 	if next == nil {
 		next = Default()
@@ -70,7 +70,7 @@ func nearness(o offer) func(*Candidate) bool {
 	case current == nil || current.Draining != best.Draining:
 	case within(current, 2*tolerance):
 		return func(c *Candidate) bool { return c == current || within(c, tolerance/2) }
-	case current.RTT <= 0: // one missed probe is no reason to move
+	case current.RTT <= 0: // one missed measurement is no reason to move
 		return func(c *Candidate) bool { return c == current }
 	}
 	return func(c *Candidate) bool { return within(c, tolerance) }

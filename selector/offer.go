@@ -94,7 +94,7 @@ func ask(ctx context.Context, s Selector, a Attempt, o offer) (discovery.Server,
 	switch s := s.(type) {
 	case picker:
 		return s.pick(o).Server, nil
-	case *narrowing:
+	case *grouping:
 		return s.selectFrom(ctx, a, o)
 	case nearest:
 		return s.selectFrom(ctx, a, o)
@@ -106,7 +106,7 @@ func ask(ctx context.Context, s Selector, a Attempt, o offer) (discovery.Server,
 	return s.Select(ctx, a)
 }
 
-// askInTurn offers s one group after another, until it does not decline.
+// askInTurn offers s one group after another, until its answer is not ErrExhausted.
 func askInTurn(ctx context.Context, s Selector, a Attempt, groups iter.Seq[offer]) (discovery.Server, error) {
 	for group := range groups {
 		if server, err := ask(ctx, s, a, group); !errors.Is(err, ErrExhausted) {
@@ -116,7 +116,8 @@ func askInTurn(ctx context.Context, s Selector, a Attempt, groups iter.Seq[offer
 	return discovery.Server{}, ErrExhausted
 }
 
-// rank is a candidate's standing before weights count.
+// rank orders candidates by whether they are draining, and then by priority. Weights
+// count only within a rank.
 type rank struct {
 	draining bool
 	priority int

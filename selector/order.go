@@ -24,7 +24,7 @@ func (r random) Order(a Attempt) lineup.Lineup      { return r.order(offerOf(a))
 func (p ordered) Order(a Attempt) lineup.Lineup     { return p.order(offerOf(a)) }
 func (r rendezvous) Order(a Attempt) lineup.Lineup  { return r.order(offerOf(a)) }
 func (r *roundRobin) Order(a Attempt) lineup.Lineup { return r.order(offerOf(a)) }
-func (n *narrowing) Order(a Attempt) lineup.Lineup  { return n.order(offerOf(a)) }
+func (n *grouping) Order(a Attempt) lineup.Lineup   { return n.order(offerOf(a)) }
 func (n nearest) Order(a Attempt) lineup.Lineup     { return n.order(offerOf(a)) }
 
 // sorted orders an offer by rank and then by cost, lowest first.
@@ -80,8 +80,8 @@ func (r *roundRobin) order(o offer) lineup.Lineup {
 	return o.sorted(func(c *Candidate) (rank, float64) { return rank{draining: c.Draining}, float64(r.lastTurn[r.id(c)]) })
 }
 
-func (n *narrowing) order(o offer) lineup.Lineup { return orderInTurn(n.next, n.groups(o)) }
-func (n nearest) order(o offer) lineup.Lineup    { return orderInTurn(n.next, n.groups(o)) }
+func (n *grouping) order(o offer) lineup.Lineup { return orderInTurn(n.next, n.groups(o)) }
+func (n nearest) order(o offer) lineup.Lineup   { return orderInTurn(n.next, n.groups(o)) }
 
 // orderInTurn has s order one group after another.
 func orderInTurn(s Selector, groups iter.Seq[offer]) (all lineup.Lineup) {

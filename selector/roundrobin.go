@@ -18,16 +18,16 @@ func RoundRobin() Selector {
 	return &roundRobin{Harmless: true, seed: maphash.MakeSeed(), lastTurn: map[uint64]uint64{}}
 }
 
-// roundRobin remembers turns by server. A counter would skip some servers for
-// good, since the offer differs from one call to the next.
+// roundRobin remembers turns by server. A counter would skip some servers
+// forever, since the offer differs from one call to the next.
 type roundRobin struct {
 	guard.Harmless
 	seed maphash.Seed
 
-	mu       sync.Mutex
-	turn     uint64
-	lastTurn map[uint64]uint64 // by hash of the URL, which may hold a secret
-	widest   int               // the most candidates seen at once
+	mu             sync.Mutex
+	turn           uint64
+	lastTurn       map[uint64]uint64 // by hash of the URL, which may hold a secret
+	mostCandidates int               // the most candidates seen at once
 }
 
 func (r *roundRobin) Select(_ context.Context, a Attempt) (discovery.Server, error) {
@@ -54,7 +54,7 @@ func (r *roundRobin) pick(o offer) *Candidate {
 	}
 	r.turn++
 	r.lastTurn[r.id(chosen)] = r.turn
-	r.widest = max(r.widest, len(o.all))
+	r.mostCandidates = max(r.mostCandidates, len(o.all))
 	r.forget()
 	return chosen
 }
@@ -64,8 +64,8 @@ func (r *roundRobin) id(c *Candidate) uint64 { return maphash.String(r.seed, c.U
 // forget bounds the memory that departed servers take. It drops the oldest
 // turns, and a server without a turn counts as the oldest anyway.
 func (r *roundRobin) forget() {
-	const spare = 1024
-	if keep := r.widest + spare; len(r.lastTurn) > 2*keep {
+	const margin = 1024
+	if keep := r.mostCandidates + margin; len(r.lastTurn) > 2*keep {
 		maps.DeleteFunc(r.lastTurn, func(_, turn uint64) bool { return r.turn-turn >= uint64(keep) })
 	}
 }

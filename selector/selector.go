@@ -30,8 +30,8 @@ import (
 //
 // So that a round over thousands of dead servers stays cheap, one that has had
 // 500 failures offers your own selector the rest 100 at a time, best priority
-// first, and its calls share one copy of Attempt.Failed. [ErrExhausted] turns the
-// page.
+// first, and its calls share one copy of Attempt.Failed. After [ErrExhausted] it
+// is offered the next 100.
 type Selector interface {
 	Select(ctx context.Context, a Attempt) (discovery.Server, error)
 }
@@ -76,10 +76,11 @@ type Attempt struct {
 	// Number counts attempts since the connection was last up, from 1.
 	Number int
 	// Candidates are the servers on offer that this round has not tried, in
-	// the order of the backends and of their lists. It may be empty. Servers
-	// that failed lately, fallback gossip and the remains of an emptied list
-	// are held back until the others are spent. A very long round is paged; see
-	// [Selector].
+	// the order of the backends and of their lists. It may be empty. Some are
+	// held back until the others have been tried: servers that failed lately,
+	// fallback gossip, the server that has just dropped the client, an old answer
+	// of the Refresher, and the last servers of a list that has turned empty. A
+	// very long round offers a part of them at a time; see [Selector].
 	Candidates []Candidate
 	// Reason says why a server is needed.
 	Reason Reason

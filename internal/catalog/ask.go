@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	// stragglerWait is how long the first connect waits for the other backends
+	// otherBackendsWait is how long the first connect waits for the other backends
 	// once one has listed a server.
-	stragglerWait = 250 * time.Millisecond
-	// reaskWait is how long a round waits for backends that it has asked again.
+	otherBackendsWait = 250 * time.Millisecond
+	// askAgainWait is how long a round waits for backends that it has asked again.
 	// Later answers are not lost: they join the round, or end its backoff.
-	reaskWait = time.Second
-	// reaskInterval is the least time between two restarts of one backend.
-	reaskInterval = time.Second
+	askAgainWait = time.Second
+	// restartInterval is the least time between two restarts of one backend.
+	restartInterval = time.Second
 	// hungAfter is how long a Watch may work on its first list before it is restarted.
 	// The time doubles with each such restart, so that even a slower one gets to finish.
 	hungAfter = time.Minute
@@ -27,17 +27,17 @@ const (
 
 // AwaitFirst returns when the first connect should start, or ctx has ended:
 // once every backend has answered, soon after the first list with a server in
-// it, or when patience runs out. Its error is that of a misconfigured backend.
+// it, or after Options.Patience. Its error is that of a misconfigured backend.
 func (c *Catalog) AwaitFirst(ctx context.Context) error {
 	allAnswered := func() bool {
 		return !slices.ContainsFunc(c.backends, func(b *backend) bool { return !b.answered() })
 	}
-	heard := c.await(ctx, c.opts.Patience, func() bool {
+	ready := c.await(ctx, c.opts.Patience, func() bool {
 		return allAnswered() || c.misconfigured() != nil || len(c.opts.Known) > 0 ||
 			slices.ContainsFunc(c.backends, func(b *backend) bool { return len(b.list.Entries) > 0 })
 	})
-	if heard {
-		c.await(ctx, stragglerWait, func() bool { return allAnswered() || c.misconfigured() != nil })
+	if ready {
+		c.await(ctx, otherBackendsWait, func() bool { return allAnswered() || c.misconfigured() != nil })
 	}
 
 	c.mu.Lock()
@@ -63,12 +63,12 @@ func (c *Catalog) AskAgain(ctx context.Context) {
 	var asked []*backend
 	c.mu.Lock()
 	for _, b := range c.backends {
-		if b.final || b.restart == nil || time.Since(b.restarted) < reaskInterval ||
-			b.waiting && time.Since(b.started) < max(c.opts.Patience, hungAfter)<<b.hangs {
+		if b.final || b.restart == nil || time.Since(b.restarted) < restartInterval ||
+			b.waiting && time.Since(b.started) < max(c.opts.Patience, hungAfter)<<b.hungRestarts {
 			continue
 		}
 		if b.waiting {
-			b.hangs++
+			b.hungRestarts++
 		}
 		b.waiting, b.restarted = true, time.Now()
 		b.restart()
@@ -76,7 +76,7 @@ func (c *Catalog) AskAgain(ctx context.Context) {
 	}
 	c.mu.Unlock()
 
-	c.await(ctx, reaskWait, func() bool {
+	c.await(ctx, askAgainWait, func() bool {
 		return !slices.ContainsFunc(asked, func(b *backend) bool { return b.waiting })
 	})
 }

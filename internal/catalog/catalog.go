@@ -25,7 +25,7 @@ type Options struct {
 	GossipMode infogossip.Mode
 	// Patience is how long a Watch may go without a first list before it is stale.
 	Patience time.Duration
-	// Known are servers from an earlier catalog. They stand in for gossip until there is some.
+	// Known are servers from an earlier catalog. They count as gossip until a server sends some.
 	Known []discovery.Server
 	// Emit receives events.
 	Emit func(failover.Event)
@@ -62,7 +62,7 @@ func New(ctx context.Context, opts Options) *Catalog {
 		changed:   make(chan struct{}),
 	}
 	if len(opts.Known) > 0 {
-		c.gossip.list, _, _ = newList(opts.Known, infogossip.Source) // They have been through it before.
+		c.gossip.list, _, _ = newList(opts.Known, infogossip.Source) // The earlier catalog has validated them.
 	}
 	for i, b := range opts.Backends {
 		name := fmt.Sprintf("backend %d", i+1)
@@ -107,7 +107,7 @@ func (c *Catalog) View() View {
 func (c *Catalog) merge() List {
 	size := len(c.refreshed.list.Entries) + len(c.gossip.list.Entries)
 	for _, b := range c.backends {
-		size += len(b.list.Entries) + len(b.remains.Entries)
+		size += len(b.list.Entries) + len(b.lastResort.Entries)
 	}
 	merged := makeList(size)
 
@@ -117,14 +117,14 @@ func (c *Catalog) merge() List {
 		}
 	}
 	for _, e := range c.refreshed.list.Entries {
-		// It was asked because all else had failed, which may be long ago.
+		// The refresher was last asked when all else had failed, so its answer may be old.
 		if len(c.backends) > 0 {
 			e.Rank = Refreshed
 		}
 		merged.add(e)
 	}
 	for _, b := range c.backends {
-		for _, e := range b.remains.Entries {
+		for _, e := range b.lastResort.Entries {
 			if _, listed := merged.index[e.Key]; !listed {
 				e.Rank = LastResort
 				merged.add(e)
@@ -135,8 +135,8 @@ func (c *Catalog) merge() List {
 		if c.opts.GossipMode != infogossip.Equal {
 			e.Rank = Fallback
 		}
-		// Gossip's scheme is only its announcer's. It must not force TLS on a
-		// server that is listed without: one cluster can have both kinds.
+		// A gossiped server's scheme is copied from the server that announced it. It must
+		// not force TLS on a server that is listed without: one cluster can have both kinds.
 		if _, listed := merged.index[e.Key]; listed {
 			e.secure = false
 		}
@@ -160,7 +160,7 @@ func (c *Catalog) SetRefreshed(servers []discovery.Server) (List, error) {
 
 // SetGossip replaces the gossip, and reports whether it brought a server that
 // was not known before.
-func (c *Catalog) SetGossip(servers []discovery.Server, skipped []error) (news bool) {
+func (c *Catalog) SetGossip(servers []discovery.Server, skipped []error) (foundNew bool) {
 	list, invalid, err := newList(servers, infogossip.Source)
 	known := c.View()
 	c.mu.Lock()

@@ -9,8 +9,8 @@ import (
 )
 
 // departureWindow is how long before a list turned empty a server may have left
-// it and still be a last resort. Leases and health checks that one outage ends
-// run out at different times, but within a few of their periods.
+// it and still be a last resort. In an outage, the leases or health checks of the
+// servers expire one after another, so the list shrinks before it is empty.
 const departureWindow = time.Minute
 
 // departures remembers the servers that have lately left one list, each once
@@ -41,7 +41,7 @@ func (d *departures) note(old, next List) {
 			continue
 		}
 		d.forget(e.Key)
-		if !e.Draining { // which left on purpose
+		if !e.Draining { // A draining server has left on purpose.
 			d.add(departure{*e, now})
 		}
 	}

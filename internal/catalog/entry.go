@@ -14,7 +14,7 @@ import (
 const maxWarnings = 100
 
 // Rank orders the servers of a view: a round offers a rank once the ones
-// before it are spent.
+// before it have been tried.
 type Rank int
 
 // The ranks, best first.

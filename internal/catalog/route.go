@@ -33,8 +33,8 @@ func RouteKey(s discovery.Server) string {
 	return fmt.Sprintf("%s#%x", s.Key(), maphash.String(routeSeed, route))
 }
 
-// RoutedApart reports whether two servers with one key are different servers. What only
-// one of two sources says does not part them: code may give a token or settings to a
+// RoutedApart reports whether two servers with one key are different servers. A query or
+// a setting that only one of two sources gives does not count: code may give a token or settings to a
 // server that a registry lists too.
 func RoutedApart(a, b discovery.Server) bool {
 	differ := func(x, y string) bool { return x != y && (a.Source == b.Source || x != "" && y != "") }

@@ -14,53 +14,55 @@ import (
 const (
 	minRetry = 100 * time.Millisecond
 	maxRetry = 5 * time.Second
-	// healthyRun is how long a Watch must last to reset the backoff. A list is
+	// resetBackoffAfter is how long a Watch must last to reset the backoff. A list is
 	// not enough: a backend that lists and then fails would spin.
-	healthyRun = 10 * time.Second
+	resetBackoffAfter = 10 * time.Second
 )
 
 // backend is a source that the catalog watches. The catalog's lock guards it.
 type backend struct {
 	discovery.Backend
 	source
-	left    departures
-	remains List // the last resort, while the list has no servers
+	departed   departures
+	lastResort List // its recent servers, while the list is empty
 
 	err        error // why it is stale
 	staleSince time.Time
 	final      bool
 
 	// waiting says that the current Watch has yet to give a list or an error.
-	waiting   bool
-	started   time.Time
-	restart   context.CancelFunc // ends the current Watch, or the pause after it
-	restarted time.Time
-	hangs     int // restarts of a Watch that was waiting, since the last list
+	waiting      bool
+	started      time.Time
+	restart      context.CancelFunc // ends the current Watch, or the pause after it
+	restarted    time.Time
+	hungRestarts int // restarts of a Watch that was waiting, since the last list
 }
 
 // supervise keeps one Watch of b running until ctx ends or the list is final.
 func (c *Catalog) supervise(ctx context.Context, b *backend) {
 	for failures, again := 0, false; ctx.Err() == nil; {
-		turn, restart := context.WithCancel(discovery.WithFresh(ctx, again))
+		watchCtx, restart := context.WithCancel(discovery.WithFresh(ctx, again))
 		started := time.Now()
 		c.mu.Lock()
 		b.waiting, b.started, b.restart = true, started, restart
 		c.mu.Unlock()
 
 		overdue := time.AfterFunc(c.opts.Patience, func() { c.markOverdue(b, started) })
-		err := c.watch(turn, b)
+		err := c.watch(watchCtx, b)
 		overdue.Stop()
-		if turn.Err() == nil {
-			if c.ended(b, err); err == nil {
+		if watchCtx.Err() == nil {
+			c.ended(b, err)
+			if err == nil {
 				restart()
 				return
 			}
-			if failures++; time.Since(started) > healthyRun {
+			failures++
+			if time.Since(started) > resetBackoffAfter {
 				failures = 1
 			}
-			backoff.Sleep(turn, backoff.Delay(failures, minRetry, maxRetry))
+			backoff.Sleep(watchCtx, backoff.Delay(failures, minRetry, maxRetry))
 		}
-		again = turn.Err() != nil
+		again = watchCtx.Err() != nil
 		restart()
 	}
 }
@@ -105,17 +107,17 @@ func (c *Catalog) accept(b *backend, list List, warnings []error) {
 	if b.err != nil {
 		c.opts.Emit(failover.BackendRecovered{Source: b.name, StaleFor: time.Since(b.staleSince)})
 	}
-	b.waiting, b.hangs, b.err, b.staleSince = false, 0, nil, time.Time{}
-	b.left.note(b.list, list)
+	b.waiting, b.hungRestarts, b.err, b.staleSince = false, 0, nil, time.Time{}
+	b.departed.note(b.list, list)
 	if len(list.Entries) > 0 {
-		b.remains = List{}
+		b.lastResort = List{}
 	} else if len(b.list.Entries) > 0 {
-		b.remains = b.left.lastResort(b.list)
+		b.lastResort = b.departed.lastResort(b.list)
 	}
 	c.replace(&b.source, list, warnings)
 }
 
-// ended records that a Watch has returned of its own accord.
+// ended records that a Watch has returned without being cancelled.
 func (c *Catalog) ended(b *backend, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

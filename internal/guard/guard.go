@@ -8,8 +8,8 @@ import (
 )
 
 // Call runs f on a goroutine of its own and waits for it or for ctx. If ctx
-// ends first, the goroutine lives until f returns, and then passes a good
-// result to discard, which may be nil.
+// ends first, the goroutine lives until f returns, and then passes its
+// result, unless that is an error, to discard, which may be nil.
 func Call[T any](ctx context.Context, f func() (T, error), discard func(T)) (T, error) {
 	type result struct {
 		value T
@@ -35,14 +35,14 @@ func Call[T any](ctx context.Context, f func() (T, error), discard func(T)) (T, 
 	}
 }
 
-// Gate admits one call at a time. A call that its caller has given up on keeps
-// the gate shut until it returns, so the callee never runs twice at once.
+// Gate admits one call at a time. A call that its caller has given up on still
+// counts until it returns, so the callee never runs twice at once.
 type Gate chan struct{}
 
-// NewGate returns an open gate.
+// NewGate returns a Gate with no call in progress.
 func NewGate() Gate { return make(Gate, 1) }
 
-// Serial is [Call] behind a gate.
+// Serial is [Call], but first waits until no other call through g is running.
 func Serial[T any](ctx context.Context, g Gate, f func() (T, error)) (T, error) {
 	var zero T
 	if ctx.Err() != nil {

@@ -18,8 +18,8 @@ const (
 	// once, which is up to 64 MiB unless max_pending says otherwise.
 	MaxMessage = 256 << 20
 
-	// goodbyeWait is the longest that Close tries to send a close frame.
-	goodbyeWait = 100 * time.Millisecond
+	// closeFrameTimeout is the longest that Close tries to send a close frame.
+	closeFrameTimeout = 100 * time.Millisecond
 )
 
 // Conn is a WebSocket as a net.Conn. One goroutine may read while others write.
@@ -54,9 +54,10 @@ func (c *Conn) Write(p []byte) (int, error) { return c.out.write(p) }
 
 // Close closes the connection, with a close frame if that can be sent at once.
 func (c *Conn) Close() error {
-	if c.out.mu.TryLock() {
-		_ = c.SetWriteDeadline(time.Now().Add(goodbyeWait))
-		_ = c.out.sendClose() // a courtesy
+	locked := c.out.mu.TryLock()
+	if locked {
+		_ = c.SetWriteDeadline(time.Now().Add(closeFrameTimeout))
+		_ = c.out.sendClose() // The connection closes whether or not this is sent.
 		c.out.mu.Unlock()
 	}
 	return c.Conn.Close()

@@ -37,7 +37,8 @@ func deflate(dst, p []byte) (n int, smaller bool) {
 	d.flate.Reset(&d.out)
 	_, _ = d.flate.Write(p) // a bytes.Buffer takes everything
 	_ = d.flate.Flush()
-	if n = d.out.Len() - len(flushMark); n >= len(p) {
+	n = d.out.Len() - len(flushMark)
+	if n >= len(p) {
 		return 0, false
 	}
 	return copy(dst, d.out.Bytes()[:n]), true
@@ -70,7 +71,8 @@ func borrowInflater(r *reader) *inflater {
 func (r *reader) inflate(p []byte) (int, error) {
 	f := r.inflater
 	n, err := f.flate.Read(p)
-	if f.size += int64(n); f.size > r.limit {
+	f.size += int64(n)
+	if f.size > r.limit {
 		return 0, fmt.Errorf("%w: it inflates to more than %d bytes", ErrTooLarge, r.limit)
 	}
 	switch {
@@ -108,7 +110,8 @@ func (m *message) Read(p []byte) (n int, err error) {
 	case m.err != nil:
 		return 0, m.err
 	case r.left > 0:
-		if n, err = r.payload(p); !errors.Is(err, io.EOF) {
+		n, err = r.payload(p)
+		if !errors.Is(err, io.EOF) {
 			m.err = err
 		}
 		return n, m.err

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// noMasking is the header with which nats-server lets a client off masking.
+	// noMasking is the header with which nats-server lets a client send unmasked frames.
 	noMasking = "Nats-No-Masking"
 	// maxResponse bounds the answer to an upgrade request.
 	maxResponse = 64 << 10

@@ -39,8 +39,8 @@ type writer struct {
 	parts   [2][]byte // backs gather
 	gather  net.Buffers
 
-	// owed is the answer to the latest control frame, until it is being sent.
-	owed atomic.Pointer[ws.Frame]
+	// pendingAnswer is the answer to the latest control frame, until it is being sent.
+	pendingAnswer atomic.Pointer[ws.Frame]
 }
 
 func (w *writer) write(p []byte) (n int, err error) {
@@ -61,14 +61,16 @@ func (w *writer) write(p []byte) (n int, err error) {
 // stuck until the server has been read from. At most one goroutine waits for
 // its turn, with the latest answer, and closing the connection ends it.
 func (w *writer) answer(op ws.OpCode, payload []byte) {
-	if w.owed.Swap(new(ws.NewFrame(op, true, bytes.Clone(payload)))) != nil {
+	earlier := w.pendingAnswer.Swap(new(ws.NewFrame(op, true, bytes.Clone(payload))))
+	if earlier != nil {
 		return
 	}
 	go func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		// The next write reports a failure.
-		if f := w.owed.Swap(nil); f.Header.OpCode == ws.OpClose {
+		f := w.pendingAnswer.Swap(nil)
+		if f.Header.OpCode == ws.OpClose {
 			_ = w.sendClose()
 		} else {
 			_ = w.send(f.Header.OpCode, f.Payload)
@@ -110,7 +112,8 @@ func (w *writer) send(op ws.OpCode, p []byte) error {
 			h.Rsv, h.Length = rsvDeflate, int64(n)
 		}
 	}
-	if payload = payload[:h.Length]; h.Rsv == 0 {
+	payload = payload[:h.Length]
+	if h.Rsv == 0 {
 		copy(payload, p)
 	}
 	if w.mask {
