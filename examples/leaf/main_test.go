@@ -16,7 +16,7 @@ func TestLeafMovesToTheStandby(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), &out), &out)
 	assert.Regexp(t, `^primary answers at ws://127.0.0.1:\d+ over ws\+compression\nstopping primary\n`+
-		`standby answers at nats://127.0.0.1:\d+ over tcp\+compression\nstopping standby\n$`, out.String())
+		`standby answers at nats://127.0.0.1:\d+ over tcp\nstopping standby\n$`, out.String())
 }
 
 func TestInterruptCleansUp(t *testing.T) {

@@ -31,8 +31,14 @@ func TestTheEarliestSourceWinsAndNoneErasesAnother(t *testing.T) {
 			return names
 		}
 		require.Equal(t, []string{"backend 1", "backend 2", "refresher", "gossip"}, sources())
-		require.Equal(t, catalog.Fallback, w.View().Entries[2].Rank, "the better of the refresher's rank and gossip's")
+		require.Equal(t, catalog.Listed, w.View().Entries[1].Rank)
+		require.Equal(t, catalog.Fallback, w.View().Entries[2].Rank, "gossip ranks above the refresher")
 		require.Equal(t, catalog.Fallback, w.View().Entries[3].Rank)
+
+		_, err = w.SetRefreshed(servers("e:1"))
+		require.NoError(t, err)
+		require.Equal(t, "refresher", w.View().Entries[2].Source)
+		require.Equal(t, catalog.Refreshed, w.View().Entries[2].Rank)
 
 		version := w.View().Version
 		_, err = w.SetRefreshed(nil)

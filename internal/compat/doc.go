@@ -4,7 +4,7 @@
 //
 // The tests need no Git history. All that they know of the release is in testdata:
 //
-//   - programs holds its examples, the rolling one's tests, and its Example functions.
+//   - programs holds its examples with their tests, and its Example functions.
 //   - api.txt and interface.txt are its own.
 //   - files holds the files that its manual shows.
 //   - results holds what its command answered to the inputs in these tests.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// TestProgramsRun runs the tests of the release's rolling example, and those
+// TestProgramsRun runs the tests of the release's examples, and those
 // Example functions that state their output. The others need a registry or a
 // server at a fixed address, so they are only compiled, as they were in the release.
 func TestProgramsRun(t *testing.T) {
@@ -28,19 +28,11 @@ func TestProgramsRun(t *testing.T) {
 		}
 		return nil
 	}))
-	require.Len(t, all, 11)
-	require.Len(t, runnable, 4)
+	require.Len(t, all, 12)
+	require.Len(t, runnable, 5)
 
 	runGo(t, append([]string{"list", "-export", "-test"}, all...)...) // compiles, and saves the time of linking
 	runGo(t, append([]string{"test", "-vet=off", "-count=1", "-p=1"}, runnable...)...)
-}
-
-// The release printed "over tcp" for the standby, since its leaf links had no S2.
-func TestLeafExampleRuns(t *testing.T) {
-	t.Parallel()
-	require.Regexp(t, `(?m)^primary answers at ws://127.0.0.1:\d+ over ws\+compression\nstopping primary\n`+
-		`standby answers at nats://127.0.0.1:\d+ over tcp\+compression\nstopping standby\n\z`,
-		runGo(t, "run", "./testdata/programs/examples/leaf"))
 }
 
 func runGo(t *testing.T, args ...string) string {
