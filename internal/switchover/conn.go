@@ -17,6 +17,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -190,6 +191,15 @@ type closedError struct{}
 
 func (closedError) Error() string { return net.ErrClosed.Error() }
 func (closedError) Unwrap() error { return net.ErrClosed }
+
+// Idle reads the stream in place of a client until it ends, and answers the
+// server's PINGs.
+func (c *Conn) Idle() {
+	c.mu.Lock()
+	c.idle = true
+	c.mu.Unlock()
+	_, _ = io.Copy(io.Discard, c) // Err has the cause.
+}
 
 // Close is [Conn.Shutdown] for at most [Linger], which counts from when the
 // server stopped reading if it has.
