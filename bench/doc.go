@@ -45,6 +45,11 @@
 // the first restart to five seconds after the last, and the peak is over tenths
 // of a second. A fleet needs four file descriptors a client, or its row says so.
 //
+// "scripts/bench picture" draws the README's picture. The client's node, one of three,
+// restarts three times with a grace period of 3 s and 1.5 s between restarts. natscout has
+// a zero Config. The client sends and receives 5,000 messages a second, and makes 500
+// requests with a timeout of 1 s.
+//
 // Behind a balancer, the client knows one address, which leads in turn to each of two
 // nodes with no_advertise, whatever their health. Its node goes through lame duck mode,
 // with the times of a restart.
