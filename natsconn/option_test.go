@@ -152,8 +152,9 @@ func TestOptionServesManyConnections(t *testing.T) {
 			} else {
 				conns[i], err = options.Connect()
 			}
-			assert.NoError(t, err)
-			t.Cleanup(conns[i].Close)
+			if assert.NoError(t, err) {
+				t.Cleanup(conns[i].Close)
+			}
 		})
 	}
 	wg.Wait()
@@ -219,9 +220,9 @@ func TestOptionRefusesByName(t *testing.T) {
 	} {
 		_, err := nats.Connect("", tc.opts...)
 		require.ErrorIs(t, err, errors.ErrUnsupported)
-		assert.ErrorContains(t, err, tc.name)
+		require.ErrorContains(t, err, tc.name)
 	}
-	assert.ErrorIs(t, failure(t, cfg, option), errors.ErrUnsupported)
+	require.ErrorIs(t, failure(t, cfg, option), errors.ErrUnsupported)
 	_, err := nats.Connect("", natsconn.Option(natsconn.Config{Stagger: -1}), nats.RetryOnFailedConnect(true))
 	assert.ErrorContains(t, err, "Config.Stagger")
 }
@@ -232,7 +233,7 @@ func TestOptionReportsAFailedFirstConnect(t *testing.T) {
 	s.Stop()
 	_, err := nats.Connect(s.URL(), natsconn.Option(natsconn.Config{}))
 	require.ErrorIs(t, err, nats.ErrNoServers)
-	assert.ErrorContains(t, err, s.HostPort())
+	require.ErrorContains(t, err, s.HostPort())
 	assert.NotContains(t, err.Error(), "in-process")
 
 	var tries atomic.Int32
@@ -365,7 +366,7 @@ func TestOptionRefusesTLSThatOnlyACopyOfTheOptionsAsksFor(t *testing.T) {
 		nc, err := copied.Connect()
 		nc.Close()
 		require.ErrorIs(t, err, errors.ErrUnsupported)
-		assert.ErrorContains(t, err, "copy")
+		require.ErrorContains(t, err, "copy")
 	}
 	testbed.Eventually(t, func() bool { return s.NumClients() == 0 })
 

@@ -35,11 +35,10 @@ func TestProgramsRun(t *testing.T) {
 	runGo(t, append([]string{"test", "-vet=off", "-count=1", "-p=1"}, runnable...)...)
 }
 
-func runGo(t *testing.T, args ...string) string {
+func runGo(t *testing.T, args ...string) {
 	t.Helper()
 	out, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput()
 	require.NoError(t, err, "%s", out)
-	return string(out)
 }
 
 // Package apicheck and the command's tests hold the code to today's two files.
