@@ -28,8 +28,8 @@ type Remote struct {
 	ID string
 	// Upstream says where the hubs come from and how to reach each: its
 	// transport, TLS, login and proxy. A hub's URL names its leaf node or
-	// WebSocket port; 7422 is not assumed. GiveUpAfter, Seamless and
-	// Rebalance are refused.
+	// WebSocket port; 7422 is not assumed. GiveUpAfter, Seamless, Rebalance
+	// and Health are refused.
 	Upstream failover.Config
 	// LocalAccount is the account to link. The default is the global account.
 	LocalAccount string

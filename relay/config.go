@@ -39,7 +39,7 @@ type Config struct {
 	// level, as nats-server's rtt_thresholds.
 	CompressionThresholds []time.Duration
 
-	// Token is what a local side must show, as its token, password or lone
+	// Token is what a local side must show, as its token, password or
 	// user name, to borrow the logins and client certificates in Upstream.
 	// Without a Token nothing is lent, and each local side's own login is sent.
 	Token string `json:"-"`
