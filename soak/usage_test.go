@@ -1,9 +1,12 @@
 package soak
 
 import (
+	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,17 +25,37 @@ func measure(sockets int) usage {
 	runtime.GC() // the profile lags by a cycle, and so do pools
 	u := usage{sockets: sockets}
 	for _, r := range profile(runtime.GoroutineProfile) {
-		if clientSide(r.Stack()) {
+		if clientCaller(r.Stack()) != "" {
 			u.goroutines++
 		}
 	}
-	for _, r := range profile(func(p []runtime.MemProfileRecord) (int, bool) { return runtime.MemProfile(p, false) }) {
-		if r.InUseObjects() > 0 && clientSide(r.Stack()) {
-			// A sample of a small object stands for about MemProfileRate bytes.
-			u.heap += int(max(r.InUseBytes(), r.InUseObjects()*int64(runtime.MemProfileRate)))
-		}
+	for _, bytes := range heapByCaller() {
+		u.heap += bytes
 	}
 	return u
+}
+
+// heapByCaller returns the clients' heap by the line of their code that allocated it.
+func heapByCaller() map[string]int {
+	heap := map[string]int{}
+	for _, r := range profile(func(p []runtime.MemProfileRecord) (int, bool) { return runtime.MemProfile(p, false) }) {
+		if caller := clientCaller(r.Stack()); r.InUseObjects() > 0 && caller != "" {
+			// A sample of a small object stands for about MemProfileRate bytes.
+			heap[caller] += int(max(r.InUseBytes(), r.InUseObjects()*int64(runtime.MemProfileRate)))
+		}
+	}
+	return heap
+}
+
+// largestHolders names the ten lines that hold most of the clients' heap.
+func largestHolders() string {
+	heap := heapByCaller()
+	callers := slices.SortedFunc(maps.Keys(heap), func(a, b string) int { return heap[b] - heap[a] })
+	var lines strings.Builder
+	for _, caller := range callers[:min(10, len(callers))] {
+		fmt.Fprintf(&lines, "\n%6d KiB %s", heap[caller]>>10, caller)
+	}
+	return lines.String()
 }
 
 func profile[R any](read func([]R) (int, bool)) []R {
@@ -46,9 +69,9 @@ func profile[R any](read func([]R) (int, bool)) []R {
 	}
 }
 
-// clientSide reports whether, of natscout, nats.go and the test with its
-// servers, one of the first two is innermost on the stack.
-func clientSide(stack []uintptr) bool {
+// clientCaller returns the innermost line of natscout or nats.go on the stack. It
+// returns "" if there is none, or if the test or one of its servers is further in.
+func clientCaller(stack []uintptr) string {
 	const module = "github.com/natscout/natscout/"
 	frames := runtime.CallersFrames(stack)
 	for more := true; more; {
@@ -57,12 +80,12 @@ func clientSide(stack []uintptr) bool {
 		in := func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) }
 		switch {
 		case in(module + "soak"), in(module + "internal/testbed"), in("github.com/nats-io/nats-server"):
-			return false
+			return ""
 		case in(module), in("github.com/nats-io/nats%2ego"):
-			return true
+			return fmt.Sprint(frame.Function, ":", frame.Line)
 		}
 	}
-	return false
+	return ""
 }
 
 // openSockets counts the process's sockets. Where there is no /proc it finds none.
@@ -86,12 +109,12 @@ func requireReturn(t *testing.T, when string, before, slack usage, sockets func(
 	for deadline := time.Now().Add(testbed.Patience); ; time.Sleep(100 * time.Millisecond) {
 		now := measure(sockets())
 		if now.goroutines <= before.goroutines+slack.goroutines && now.sockets <= before.sockets+slack.sockets && now.heap <= before.heap+slack.heap {
-			t.Logf("%s: from %+v to %+v", when, before, now)
+			t.Logf("%s: from %+v to %+v%s", when, before, now, largestHolders())
 			return
 		}
 		if time.Now().After(deadline) {
 			require.NoError(t, pprof.Lookup("goroutine").WriteTo(t.Output(), 1))
-			t.Fatalf("%s: grew from %+v to %+v", when, before, now)
+			t.Fatalf("%s: grew from %+v to %+v%s", when, before, now, largestHolders())
 		}
 	}
 }
