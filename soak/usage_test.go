@@ -109,7 +109,7 @@ func requireReturn(t *testing.T, when string, before, slack usage, sockets func(
 	for deadline := time.Now().Add(testbed.Patience); ; time.Sleep(100 * time.Millisecond) {
 		now := measure(sockets())
 		if now.goroutines <= before.goroutines+slack.goroutines && now.sockets <= before.sockets+slack.sockets && now.heap <= before.heap+slack.heap {
-			t.Logf("%s: from %+v to %+v%s", when, before, now, largestHolders())
+			t.Logf("%s: from %+v to %+v", when, before, now)
 			return
 		}
 		if time.Now().After(deadline) {

@@ -16,6 +16,10 @@ import (
 // a higher level. One that is long by itself has most likely waited behind a burst.
 const rttPeriod = 30 * time.Second
 
+// blockSize is the most that is compressed in one piece. A link holds three buffers of
+// this size, which by default would be 1 MiB each. A hub's larger blocks are still read.
+const blockSize = 128 << 10
+
 // conn compresses what is written to it, and expands what is read. One goroutine
 // may read while another writes.
 type conn struct {
@@ -38,7 +42,7 @@ func newConn(inner net.Conn, s setting) *conn {
 	c := &conn{Conn: inner, setting: s}
 	c.source.Reader = inner
 	// The buffer saves a system call for each block's header.
-	c.reader = s2.NewReader(bufio.NewReaderSize(&c.source, 32<<10))
+	c.reader = s2.NewReader(bufio.NewReaderSize(&c.source, 32<<10), s2.ReaderAllocBlock(blockSize))
 	return c
 }
 
@@ -62,7 +66,7 @@ func (c *conn) Write(p []byte) (int, error) {
 }
 
 func newWriter(level string) *s2.Writer {
-	opts := []s2.WriterOption{s2.WriterConcurrency(1), s2.WriterFlushOnWrite()}
+	opts := []s2.WriterOption{s2.WriterConcurrency(1), s2.WriterFlushOnWrite(), s2.WriterBlockSize(blockSize)}
 	switch level {
 	case uncompressed:
 		opts = append(opts, s2.WriterUncompressed())

@@ -1,11 +1,16 @@
 package compression
 
 import (
+	"bytes"
+	"io"
+	"net"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestLevelFor(t *testing.T) {
@@ -41,4 +46,38 @@ func TestTheLevelFollowsTheRoundTrip(t *testing.T) {
 		c.NoteRTT(time.Millisecond)
 		assert.Equal(t, uncompressed, c.level(), "after a shorter one")
 	})
+}
+
+// echo reads back what was written to it.
+type echo struct {
+	net.Conn
+	written bytes.Buffer
+}
+
+func (e *echo) Read(p []byte) (int, error)  { return e.written.Read(p) }
+func (e *echo) Write(p []byte) (int, error) { return e.written.Write(p) }
+
+func TestAQuietLinkHoldsLittleMemory(t *testing.T) {
+	heap := func() int {
+		runtime.GC()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	before := heap()
+	c := newConn(new(echo), setting{mode: fast})
+	requireEchoed(t, c, []byte("PING\r\n"))
+	assert.Less(t, heap()-before, 512<<10)
+
+	requireEchoed(t, c, bytes.Repeat([]byte("a write of many blocks "), 100_000))
+}
+
+func requireEchoed(t *testing.T, c *conn, sent []byte) {
+	t.Helper()
+	_, err := c.Write(sent)
+	require.NoError(t, err)
+	got := make([]byte, len(sent))
+	_, err = io.ReadFull(c, got)
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(sent, got), "the data has changed")
 }
