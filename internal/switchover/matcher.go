@@ -162,12 +162,16 @@ func (m *matcher) agreement(first int, missing []int, enough func(r run, length 
 // newHasCaughtUp reports whether the new link has brought all that the old one did
 // in a window from the given interval on. Each publisher's messages come in order,
 // so it has then also brought all that it had from before.
+//
+// That holds only for publishers that were active in the window. So while a copy is
+// missing, it takes a long window if the copy is older than the window, or if no
+// message has come by both links.
 func (m *matcher) newHasCaughtUp(first int) bool {
 	missing := m.onlyBy(oldLink, first)
-	silent := len(missing) > 0 && m.lastPair < first // Silence shows little while a copy is missing.
 	_, ok := m.agreement(first, missing, func(r run, length time.Duration) bool {
+		weak := len(missing) > 0 && (missing[0] < r.first || m.lastPair < first)
 		recent := r.end >= m.rounds()-1 || time.Since(m.began[r.end]) < window/2
-		return length >= window && recent && !silent || length >= longWindow
+		return length >= window && recent && !weak || length >= longWindow
 	})
 	return ok
 }

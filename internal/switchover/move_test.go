@@ -159,6 +159,21 @@ func TestStalledRoutesCauseNoDuplicates(t *testing.T) {
 	})
 }
 
+// The other publishers' messages then come by both links, which says nothing of the
+// stalled route.
+func TestAPublisherThatPausesBehindAStalledRouteIsWaitedFor(t *testing.T) {
+	eachSeed(t, conditions{noMove: true}, func(s scenario) {
+		s.write("SUB a 1\r\n")
+		s.keepRoutesFull()
+		s.repeat(time.Millisecond, func() { s.nodes[0].publish("a", s.next("0"), nil) })
+		s.until(2*moveAt, func() time.Duration { return time.Millisecond }, func() { s.nodes[2].publish("a", s.next("2"), nil) })
+		s.after(moveAt*3/4, func() { s.nodes[2].routes[1].last = time.Now().Add(trafficEnds) })
+		s.after(moveAt, func() { s.moveTo(s.t.Context(), 1) })
+		s.playOverlap()
+		assert.Zero(s.t, s.check("1", false))
+	})
+}
+
 func TestQueueGroupBesideAPlainSubscription(t *testing.T) {
 	eachSeed(t, conditions{seeds: 15}, func(s scenario) {
 		s.write("SUB a q 1\r\nSUB a 2\r\n")
