@@ -29,11 +29,10 @@
 // The clients use TCP, TLS and WebSocket, with and without seamless moves and
 // rebalancing. Three find one server in the registries and the rest by gossip.
 // Three know only the address of a TCP balancer, and three are plain nats.go
-// behind a relay. Three, one of them behind a relay, also run a
-// JetStream application with short
-// heartbeats and timeouts: ordered and durable consumers, a KV watcher, a service
-// and publishers. It
-// replaces an ordered consumer or a watcher that falls silent, but never a durable.
+// behind a relay. Three, one of them behind a relay, also run a JetStream
+// application with short heartbeats and timeouts: ordered and durable consumers, a
+// KV watcher, a service and publishers. It replaces an ordered consumer or a watcher
+// that falls silent, but never a durable.
 //
 // The test checks that:
 //   - while a fault lasts, and after it, every client sends and receives again

@@ -25,7 +25,12 @@ var (
 
 func TestMain(m *testing.M) {
 	runtime.MemProfileRate = 32 << 10 // fine enough to tell whose heap has grown
-	goleak.VerifyTestMain(m)
+	// A nats-server that shuts down while it creates a Raft group leaves that group's
+	// file store open. These two goroutines are that store's, and no client's.
+	const server = "github.com/nats-io/nats-server/v2/server"
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreTopFunction(server+".(*fileStore).flushStreamStateLoop"),
+		goleak.IgnoreTopFunction(server+"/ats.Register.func1"))
 }
 
 func TestSoak(t *testing.T) {

@@ -27,7 +27,9 @@ func (a *App) startConsumers(tb testing.TB) {
 func (a *App) startOrdered(name string, read readFunc) {
 	log := a.addReader(name, &a.feed.messages)
 	a.keepReading(log, func(ctx context.Context, sequence uint64, receive func([]byte)) error {
-		cfg := jetstream.OrderedConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence}
+		cfg := jetstream.OrderedConsumerConfig{
+			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence, InactiveThreshold: a.inactiveThreshold,
+		}
 		c, err := a.js.OrderedConsumer(ctx, feedStream, cfg)
 		if err != nil {
 			return err

@@ -30,6 +30,9 @@ type settings struct {
 	// is replaced. No option shortens the watcher's heartbeat of 5 s, or the 10 s
 	// that an ordered consumer waits when its request to be created again is lost.
 	replaceAfter time.Duration
+	// inactiveThreshold is how long the server keeps an ordered consumer that has been
+	// replaced. With nats.go's 5 min, many faults bring a stream to its 1,000 consumers.
+	inactiveThreshold time.Duration
 }
 
 var tunedSettings = settings{
@@ -40,7 +43,9 @@ var tunedSettings = settings{
 	fetchWait:    tunedTimeout,
 	timeout:      tunedTimeout,
 	retries:      20,
-	replaceAfter: 1200 * time.Millisecond, // past two heartbeats, so nats.go has the first try,
+	replaceAfter: 1200 * time.Millisecond, // past two heartbeats, so nats.go has the first try
+
+	inactiveThreshold: 5 * time.Second,
 }
 
 // callContext returns the context for one call. Stopping the App does not cancel
