@@ -2,7 +2,11 @@ package soak
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/stretchr/testify/require"
 )
 
 // partition silences n's routes. Clients without a health check may stay on n, where
@@ -24,13 +28,30 @@ func partition(w *world, n *node) {
 }
 
 // moveOnto puts a client on n, so that a partition always has someone to cut off.
+// It waits until n knows that the client has left its last node. Otherwise n would
+// put copies for that node into a silent route, and they would arrive after the healing.
 func (w *world) moveOnto(n *node, mover *client) {
-	w.requireAll("cannot move to "+n.name, func(c *client) bool { return c != mover || c.node() == n.name || c.moveTowards(n) })
+	w.requireAll("cannot move to "+n.name, func(c *client) bool {
+		if c != mover {
+			return true
+		}
+		if c.node() != n.name {
+			c.moveOnce()
+		}
+		return c.node() == n.name && !w.forwards(n, "ring."+c.neighbour.name)
+	})
 }
 
-// moveTowards makes one move, and reports whether that has led to n.
-func (c *client) moveTowards(n *node) bool {
+// moveOnce leaves it to the caller to see where the client has landed.
+func (c *client) moveOnce() {
 	ctx, cancel := context.WithTimeout(context.Background(), *bound)
 	defer cancel()
-	return c.move(ctx) == nil && c.node() == n.name
+	_ = c.move(ctx)
+}
+
+// forwards reports whether n sends a subject to another node.
+func (w *world) forwards(n *node, subject string) bool {
+	routes, err := n.Routez(&server.RoutezOptions{Subscriptions: true})
+	require.NoError(w.t, err)
+	return slices.ContainsFunc(routes.Routes, func(r *server.RouteInfo) bool { return slices.Contains(r.Subs, subject) })
 }
