@@ -3,6 +3,7 @@ package interop
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -59,6 +60,39 @@ type nodeReport struct {
 }
 
 func TestNodeClientDoesNotNoticeARollingRestart(t *testing.T) {
+	checkNodeClient(t, func(cluster *jsbed.Cluster, _ jetstream.Stream) { cluster.Roll() })
+}
+
+func TestNodeClientReplacesAnOrderedConsumerWhoseServerStaysDown(t *testing.T) {
+	checkNodeClient(t, func(cluster *jsbed.Cluster, stream jetstream.Stream) {
+		ordered := func() *jetstream.ConsumerInfo {
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			var found *jetstream.ConsumerInfo
+			for info := range stream.ListConsumers(ctx).Info() {
+				if info.Config.Durable == "" {
+					found = info
+				}
+			}
+			return found
+		}
+		first := ordered()
+		require.NotNil(t, first)
+		nodes := cluster.Nodes()
+		node := nodes[slices.IndexFunc(nodes, func(n *testbed.Server) bool { return n.Name() == first.Cluster.Leader })]
+		node.LameDuck()
+		node.WaitForShutdown()
+		testbed.Eventually(t, func() bool {
+			next := ordered()
+			return next != nil && next.Name != first.Name
+		}, "the client made no other consumer")
+	})
+}
+
+// checkNodeClient runs testdata/readers.js behind a relay, and checks that it loses
+// nothing through a change of the servers.
+func checkNodeClient(t *testing.T, change func(*jsbed.Cluster, jetstream.Stream)) {
+	t.Helper()
 	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
 	peer := cluster.ConnectHidden()
 	feed := jsbed.StartFeed(t, peer, 4*jsbed.DefaultInterval)
@@ -78,8 +112,13 @@ func TestNodeClientDoesNotNoticeARollingRestart(t *testing.T) {
 		return err == nil && json.Unmarshal(reply.Data, &report) == nil
 	}
 	testbed.Eventually(t, ask)
+	js, err := jetstream.New(peer)
+	require.NoError(t, err)
+	stream, err := js.Stream(t.Context(), "feed")
+	require.NoError(t, err)
 
 	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
 	sent := make(chan int, 1)
 	go func() {
 		n := 0
@@ -89,17 +128,15 @@ func TestNodeClientDoesNotNoticeARollingRestart(t *testing.T) {
 		}
 		sent <- n
 	}()
-	cluster.Roll()
+	change(cluster, stream)
 	stop()
 	feed.Stop()
-	_, err := peer.Request("stop", nil, testbed.Patience)
+	_, err = peer.Request("stop", nil, testbed.Patience)
 	require.NoError(t, err)
 
-	js, err := jetstream.New(peer)
+	info, err := stream.Info(t.Context())
 	require.NoError(t, err)
-	stream, err := js.Stream(t.Context(), "feed")
-	require.NoError(t, err)
-	down, stored := <-sent, int(stream.CachedInfo().State.Msgs)
+	down, stored := <-sent, int(info.State.Msgs)
 	// A delivery that a change of leader has dropped comes again after AckWait.
 	assert.Eventually(t, func() bool {
 		return ask() && report.Down >= down && min(report.Ordered, report.Durable) >= stored && int(up.Load()) >= report.Sent

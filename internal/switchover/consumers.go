@@ -21,6 +21,9 @@ const maxOrdered = 1 << 10
 // one server's memory, and the client makes another if it is told that one is gone.
 type consumers struct {
 	ordered map[string]orderedConsumer // by "stream.consumer"
+	// abandoned has the largest batch of each ordered consumer that the client left
+	// while it was reading, by the part of its name that its successor shares.
+	abandoned map[string]int
 
 	changedAt time.Time // of the last change in the cluster
 	forbidden bool      // a server has refused a check
@@ -29,6 +32,23 @@ type consumers struct {
 type orderedConsumer struct {
 	subject string // to which it pushes, or empty
 	pulled  bool   // the client has pulled from it, so it was made
+}
+
+// withoutSerial returns an ordered consumer's name without its serial number.
+func withoutSerial(name string) string { return strings.TrimRight(name, "0123456789") }
+
+func (c *consumers) abandon(name string, batch int) {
+	if c.abandoned == nil || len(c.abandoned) >= maxOrdered {
+		c.abandoned = map[string]int{}
+	}
+	c.abandoned[withoutSerial(name)] = batch
+}
+
+// takeAbandoned returns, once, the batch of the consumer that name has replaced, or 0.
+func (c *consumers) takeAbandoned(name string) int {
+	batch := c.abandoned[withoutSerial(name)]
+	delete(c.abandoned, withoutSerial(name))
+	return batch
 }
 
 // checkToken ends the subject of a check on a push consumer.
@@ -111,8 +131,12 @@ func (c *Conn) resumeReader(s *subscription) {
 }
 
 func (c *Conn) dropReader(s *subscription) {
-	if r := s.reader; r != nil && r.pushed {
+	switch r := s.reader; {
+	case r == nil:
+	case r.pushed:
 		delete(c.consumers.ordered, r.consumer)
+	case r.ordered && !r.limitsBytes && (r.pulls > 1 || r.wantsMore()): // Else it was a Fetch that is done.
+		c.consumers.abandon(r.consumer, r.largest)
 	}
 }
 

@@ -27,6 +27,10 @@ const (
 	// hiddenFailures is how often that may happen before the client is told. It
 	// covers a change of leader.
 	hiddenFailures = 4
+	// orderedFailures is how often it may happen before an ordered consumer counts as
+	// gone. ignoredReports is how often a client may then be told so in vain.
+	orderedFailures = 2
+	ignoredReports  = 2
 	// noWaitTime and endlessTime stand in for the expiry of a pull that has none.
 	noWaitTime  = 500 * time.Millisecond
 	endlessTime = time.Minute
@@ -50,6 +54,8 @@ type reader struct {
 	expires         time.Time
 	heartbeat       time.Duration
 	noWait          bool
+	pulls           int // so far, the client's and natscout's
+	largest         int // of their batches
 	lost            int // messages that were asked for in pulls which no server has
 	failures        int // in a row
 }
@@ -62,7 +68,12 @@ func (c *Conn) onPull(s *subscription, consumer string, f *proto.Frame) {
 		Heartbeat time.Duration `json:"idle_heartbeat"`
 		NoWait    bool          `json:"no_wait"`
 	}
-	if json.Unmarshal(f.Data(), &pull) != nil || pull.Batch <= 0 {
+	err := json.Unmarshal(f.Data(), &pull)
+	// When the Node client replaces an ordered consumer, it goes on counting the old
+	// one's pulls. It asks the new one for too few messages, and then waits for the rest.
+	rest := max(0, c.consumers.takeAbandoned(consumer)-pull.Batch)
+	pull.Batch += rest
+	if err != nil || pull.Batch <= 0 {
 		s.reader = nil
 		return
 	}
@@ -84,6 +95,10 @@ func (c *Conn) onPull(s *subscription, consumer string, f *proto.Frame) {
 		r.expires = now.Add(noWaitTime)
 	} else if pull.Expires <= 0 {
 		r.expires = now.Add(endlessTime)
+	}
+	r.largest, r.pulls = max(r.largest, pull.Batch), r.pulls+1
+	if rest > 0 {
+		r.pull(rest)
 	}
 	if now.Sub(c.consumers.changedAt) < pullRiskTime {
 		r.startChecks()
@@ -139,11 +154,8 @@ func (r *reader) onMessage(f *proto.Frame, now time.Time) bool {
 // client is told.
 func (r *reader) onNoResponders() bool {
 	r.failures++
-	if r.ordered && r.failures > 2 {
-		// The first status ends a Fetch without an error. The second makes any other
-		// reader start anew. It would end a consumer that is not ordered.
-		r.expire()
-		r.tell("409 Consumer Deleted")
+	if r.ordered && r.failures > orderedFailures {
+		r.reportDeleted()
 		return false
 	}
 	pause := min(firstRetry<<min(r.failures-1, hiddenFailures), lastRetry)
@@ -153,6 +165,23 @@ func (r *reader) onNoResponders() bool {
 	}
 	r.retryAfter(pause)
 	return r.failures == hiddenFailures+1
+}
+
+// reportDeleted makes the client create another ordered consumer. It would end a
+// consumer that is not ordered.
+func (r *reader) reportDeleted() {
+	const deleted = "409 Consumer Deleted"
+	if r.failures <= orderedFailures+ignoredReports {
+		// The first status ends a Fetch without an error. The second makes nats.go's
+		// other readers start anew.
+		r.expire()
+		r.tell(deleted)
+		return
+	}
+	// The Node client just pulls again, and would do so for ever. It starts anew at a
+	// message that is out of sequence, which it does not give to the application.
+	r.endPulls(deleted)
+	r.give(fmt.Appendf(nil, "MSG %s %s $JS.ACK.%s.1.0.0.0.0 0\r\n\r\n", checkToken, r.sub.sid, r.consumer))
 }
 
 // retryAfter notes that no server has the reader's pulls, and sends them again.
@@ -184,7 +213,7 @@ func (r *reader) pull(batch int) {
 		// A server takes no heartbeat that is longer than half the time.
 		fields["expires"], fields["idle_heartbeat"] = int64(left), int64(min(r.heartbeat, left/2))
 	}
-	r.heard = time.Now()
+	r.heard, r.pulls = time.Now(), r.pulls+1
 	r.send(fields, r.noWait)
 }
 
@@ -202,14 +231,17 @@ func (r *reader) send(fields map[string]int64, noWait bool) {
 }
 
 // expire ends the client's pulls as a server does when their time is up.
-func (r *reader) expire() {
-	r.tell("408 Request Timeout", fmt.Sprint("Nats-Pending-Messages: ", r.messages), fmt.Sprint("Nats-Pending-Bytes: ", r.bytes))
+func (r *reader) expire() { r.endPulls("408 Request Timeout") }
+
+func (r *reader) endPulls(status string) {
+	r.tell(status, fmt.Sprint("Nats-Pending-Messages: ", r.messages), fmt.Sprint("Nats-Pending-Bytes: ", r.bytes))
 	r.messages = 0
 }
 
 // tell gives the client a status on the reader's subscription.
 func (r *reader) tell(status string, headers ...string) {
 	header := strings.Join(append([]string{"NATS/1.0 " + status}, headers...), "\r\n") + "\r\n\r\n"
-	frame := fmt.Appendf(nil, "HMSG %s %s %d %[3]d\r\n%s\r\n", r.sub.subject, r.sub.sid, len(header), header)
-	r.conn.betweenFrames(func() { r.conn.enqueue(frame) })
+	r.give(fmt.Appendf(nil, "HMSG %s %s %d %[3]d\r\n%s\r\n", r.sub.subject, r.sub.sid, len(header), header))
 }
+
+func (r *reader) give(frame []byte) { r.conn.betweenFrames(func() { r.conn.enqueue(frame) }) }

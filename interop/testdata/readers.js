@@ -26,7 +26,13 @@ async function main([servers]) {
   const js = jetstream(nc);
   const jsm = await jetstreamManager(nc);
   await jsm.consumers.add("feed", { durable_name: "node", ack_policy: AckPolicy.Explicit });
-  await (await js.consumers.get("feed")).consume({ callback: (msg) => receive("ordered", msg) });
+  const ordered = await (await js.consumers.get("feed")).consume({ callback: (msg) => receive("ordered", msg) });
+  (async () => {
+    // Left to itself, the client notices a lost consumer only in this way, after 30 s.
+    for await (const { type } of ordered.status()) {
+      if (type === "heartbeats_missed") report.statuses.push(type);
+    }
+  })();
   await (await js.consumers.get("feed", "node")).consume({
     callback: (msg) => {
       receive("durable", msg);
