@@ -42,6 +42,7 @@ func StartSplitCluster(tb testing.TB, n int, opts ...Option) *SplitCluster {
 	tb.Cleanup(c.Heal)
 	whole := Cluster{tb: tb, nodes: c.Nodes}
 	whole.waitForMesh()
+	c.AwaitMesh(tb)
 	if c.Nodes[0].opts.JetStream {
 		Eventually(tb, whole.hasMetaLeader, "no JetStream meta leader")
 	}
