@@ -20,6 +20,9 @@ const (
 	minSpacing = 16 << 10
 	maxSpacing = 256 << 10
 	pingPace   = 10 * time.Millisecond // PONGs that come faster widen the spacing
+	// maxPongDelay is the most that such a PONG may have taken. After a pause, those of a
+	// slow link come together too.
+	maxPongDelay = 250 * time.Millisecond
 )
 
 // link is a logged-in connection to one server, under a Conn.
@@ -200,7 +203,7 @@ func (l *link) onPong() {
 	if p.client != 0 {
 		l.conn.answerPings()
 	} else if p.then == nil {
-		l.adjustSpacing()
+		l.adjustSpacing(l.lastRead.Sub(p.sentAt))
 	}
 	l.pingDelay = l.lastRead.Sub(p.sentAt)
 	l.NoteRTT(l.pingDelay)
@@ -213,9 +216,9 @@ func (l *link) onPong() {
 	}
 }
 
-func (l *link) adjustSpacing() {
+func (l *link) adjustSpacing(delay time.Duration) {
 	switch gap := l.lastRead.Sub(l.lastPong); {
-	case gap < pingPace:
+	case gap < pingPace && delay < maxPongDelay:
 		l.spacing = min(2*l.spacing, maxSpacing)
 	case gap > 4*pingPace:
 		l.spacing = max(l.spacing/2, minSpacing)

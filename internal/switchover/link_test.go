@@ -452,3 +452,15 @@ func BenchmarkRequestAndReply(b *testing.B) {
 		c.current.confirmed = c.current.sent
 	}
 }
+
+func TestOnlyPromptPongsWidenTheSpacingOfPings(t *testing.T) {
+	spacingAfterBurst := func(delay time.Duration) int {
+		l := &link{spacing: minSpacing, lastRead: time.Now()}
+		for range 8 {
+			l.adjustSpacing(delay)
+		}
+		return l.spacing
+	}
+	assert.Equal(t, maxSpacing, spacingAfterBurst(time.Millisecond))
+	assert.Equal(t, minSpacing, spacingAfterBurst(time.Second), "a slow link's PONGs, read together after a pause")
+}
