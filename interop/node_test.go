@@ -135,17 +135,16 @@ func checkNodeClient(t *testing.T, change func(*jsbed.Cluster, jetstream.Stream)
 	require.NoError(t, err)
 
 	down, stored := <-sent, 0
-	// The feed's last publish may still be on its way, so the stream is counted after each report.
-	count := func() bool {
-		info, err := stream.Info(t.Context())
-		if err == nil {
-			stored = int(info.State.Msgs)
-		}
-		return err == nil
-	}
 	// A delivery that a change of leader has dropped comes again after AckWait.
 	assert.Eventually(t, func() bool {
-		return ask() && count() && report.Down >= down && min(report.Ordered, report.Durable) >= stored && int(up.Load()) >= report.Sent
+		answered := ask()
+		// The feed's last publish may still be on its way, so the stream is counted after each report.
+		info, err := stream.Info(t.Context())
+		if !answered || err != nil {
+			return false
+		}
+		stored = int(info.State.Msgs)
+		return report.Down >= down && min(report.Ordered, report.Durable) >= stored && int(up.Load()) >= report.Sent
 	}, 2*testbed.Patience, 10*time.Millisecond)
 	assert.Equal(t, nodeReport{Down: down, Ordered: stored, Durable: stored, Sent: int(up.Load()), Statuses: []string{}}, report)
 }

@@ -98,7 +98,6 @@ func startServers(t *testing.T, found *findings) *servers {
 		s.nodes, behind = append(s.nodes, n), append(behind, n.balanced.HostPort())
 	}
 	s.balancer = testbed.StartBalancer(t, behind...)
-	s.cluster.AwaitMesh(t)
 
 	watched := func(o *server.Options) {
 		o.CustomClientAuthentication = gate{"an impostor", rand.Text(), rand.Text(), found}

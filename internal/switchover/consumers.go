@@ -135,7 +135,8 @@ func (c *Conn) dropReader(s *subscription) {
 	case r == nil:
 	case r.pushed:
 		delete(c.consumers.ordered, r.consumer)
-	case r.ordered && !r.limitsBytes && (r.pulls > 1 || r.wantsMore()): // Else it was a Fetch that is done.
+	case r.ordered && !r.limitsBytes && (r.pulls > 1 || r.wantsMore()):
+		// A reader whose only pull has ended was a Fetch, and the next may ask for less.
 		c.consumers.abandon(r.consumer, r.largest)
 	}
 }

@@ -20,8 +20,8 @@ const (
 	minSpacing = 16 << 10
 	maxSpacing = 256 << 10
 	pingPace   = 10 * time.Millisecond // PONGs that come faster widen the spacing
-	// maxPongDelay is the most that such a PONG may have taken. After a pause, those of a
-	// slow link come together too.
+	// maxPongDelay is the longest that a PONG may take and still widen the spacing. A slow
+	// link's PONGs also come close together if the process has been paused.
 	maxPongDelay = 250 * time.Millisecond
 )
 
@@ -200,12 +200,12 @@ func (l *link) onPong() {
 		l.pings = l.pings[1:]
 	}
 
+	l.pingDelay = l.lastRead.Sub(p.sentAt)
 	if p.client != 0 {
 		l.conn.answerPings()
 	} else if p.then == nil {
-		l.adjustSpacing(l.lastRead.Sub(p.sentAt))
+		l.adjustSpacing(l.pingDelay)
 	}
-	l.pingDelay = l.lastRead.Sub(p.sentAt)
 	l.NoteRTT(l.pingDelay)
 	if took := min(l.pingDelay, l.lastRead.Sub(l.confirmedAt)); p.late >= rateSample && took > 0 {
 		l.rate = float64(p.late) / took.Seconds()

@@ -179,9 +179,10 @@ func (r *reader) reportDeleted() {
 		return
 	}
 	// The Node client just pulls again, and would do so for ever. It starts anew at a
-	// message that is out of sequence, which it does not give to the application.
+	// message that is out of sequence, which it does not give to the application. This
+	// one has the consumer sequence 0, which no client expects.
 	r.endPulls(deleted)
-	r.give(fmt.Appendf(nil, "MSG %s %s $JS.ACK.%s.1.0.0.0.0 0\r\n\r\n", checkToken, r.sub.sid, r.consumer))
+	r.give(fmt.Appendf(nil, "MSG natscout %s $JS.ACK.%s.1.0.0.0.0 0\r\n\r\n", r.sub.sid, r.consumer))
 }
 
 // retryAfter notes that no server has the reader's pulls, and sends them again.

@@ -40,10 +40,9 @@ func StartSplitCluster(tb testing.TB, n int, opts ...Option) *SplitCluster {
 		c.Nodes = append(c.Nodes, StartServer(tb, append([]Option{join}, opts...)...))
 	}
 	tb.Cleanup(c.Heal)
-	whole := Cluster{tb: tb, nodes: c.Nodes}
-	whole.waitForMesh()
 	c.AwaitMesh(tb)
 	if c.Nodes[0].opts.JetStream {
+		whole := Cluster{tb: tb, nodes: c.Nodes}
 		Eventually(tb, whole.hasMetaLeader, "no JetStream meta leader")
 	}
 	return c
