@@ -38,6 +38,8 @@ func TestReloadConfigReplacesOnlyChangedRemotes(t *testing.T) {
 		require.Len(t, node.Snapshots(), len(remotes))
 	}
 	reload(named("a", a))
+	// A hub counts a link before the node has read the answer to its login.
+	testbed.Eventually(t, func() bool { return node.Snapshot("a").Connected })
 	kept := linkID(t, a)
 
 	reload(named("b", b), named("a", a))
