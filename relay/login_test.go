@@ -68,8 +68,8 @@ func TestJWTThatIsRenewedInTimeIsNotNoticed(t *testing.T) {
 
 func TestJWTThatIsRenewedLateDoesNotEndTheClient(t *testing.T) {
 	t.Parallel()
-	operator := testbed.NewOperator(t)
-	upstream, user := lendJWT(t, operator, time.Now().Add(3*time.Second))
+	operator, expiry := testbed.NewOperator(t), time.Now().Add(3*time.Second)
+	upstream, user := lendJWT(t, operator, expiry)
 	attempts := events[failover.Attempted](&upstream)
 	r := listen(t, relay.Config{Token: token, Upstream: upstream, HandshakeTimeout: time.Second})
 	nc := connect(t, r.URL(), nats.Token(token), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
@@ -82,6 +82,8 @@ func TestJWTThatIsRenewedLateDoesNotEndTheClient(t *testing.T) {
 			clients[a.Client] = true
 		}
 	}
+	// In a JWT's last second a server accepts the login, and may answer a PING before it ends the link.
+	testbed.Eventually(t, func() bool { return time.Now().Unix() > expiry.Unix() })
 	require.Error(t, r.Ready(t.Context()))
 	user.Store(new(operator.NewUser()))
 	testbed.Eventually(t, func() bool { return nc.IsConnected() && nc.Flush() == nil })
