@@ -2,6 +2,7 @@ package natsconn_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"net"
 	"sync/atomic"
@@ -189,18 +190,104 @@ func TestAConsumerThatLooksOrderedIsNotDeleted(t *testing.T) {
 	}
 }
 
-// pullDropper loses the first pull that is written to it, as a change of leader can.
-type pullDropper struct {
-	net.Conn
-	dropped *atomic.Bool
+// requestDropper loses one of a client's JetStream requests, as a change of leader can.
+type requestDropper struct {
+	call string // how the subjects of the requests go on after "$JS.API."
+	nth  int32  // the one of them that is lost, counted from 1
+
+	requests atomic.Int32
+	checks   atomic.Int32 // on push consumers, since the loss
+	lost     *nats.Subscription
 }
 
-func (c pullDropper) Write(p []byte) (int, error) {
-	if bytes.Contains(p, []byte(".MSG.NEXT.")) && !c.dropped.Load() {
-		c.dropped.Store(true)
-		p = bytes.Replace(p, []byte("$JS.API."), []byte("nowhere."), 1)
+func (d *requestDropper) connect(t *testing.T, cluster *jsbed.Cluster) (*natsconn.Conn, jetstream.JetStream) {
+	c := connect(t, natsconn.Config{Backends: []discovery.Backend{cluster.Backend()}}, nats.SetCustomDialer(dialerFunc(func(address string) (net.Conn, error) {
+		conn, err := net.Dial("tcp", address)
+		return droppingConn{conn, d}, err
+	})))
+	js, err := jetstream.New(c.Conn)
+	require.NoError(t, err)
+	d.lost, err = c.SubscribeSync("nowhere.>") // Without it, the request would get "no responders".
+	require.NoError(t, err)
+	return c, js
+}
+
+func (d *requestDropper) awaitLoss(t *testing.T) {
+	_, err := d.lost.NextMsg(testbed.Patience)
+	require.NoError(t, err)
+}
+
+type droppingConn struct {
+	net.Conn
+	dropper *requestDropper
+}
+
+func (c droppingConn) Write(p []byte) (int, error) {
+	d := c.dropper
+	if bytes.Contains(p, []byte("$JS.FC.")) && d.requests.Load() >= d.nth {
+		d.checks.Add(1)
+	}
+	if call := "$JS.API." + d.call; bytes.Contains(p, []byte(call)) {
+		if n := d.requests.Add(1); n == d.nth {
+			p = bytes.Replace(p, []byte(call), []byte("nowhere."+d.call), 1)
+		}
 	}
 	return c.Conn.Write(p)
+}
+
+// A consumer that took the place of the first would deliver to a call that then fails,
+// and nats.go's goroutine for an object read would wait for that call for ever.
+func TestConsumerIsNotReplacedWhileTheCallThatCreatesItWaits(t *testing.T) {
+	cluster, _, js := onStream(t)
+	store, err := js.CreateObjectStore(t.Context(), jetstream.ObjectStoreConfig{Bucket: "b", Replicas: 3})
+	require.NoError(t, err)
+	_, err = store.PutString(t.Context(), "o", "data")
+	require.NoError(t, err)
+	dropper := &requestDropper{call: "CONSUMER.CREATE.", nth: 1}
+	c, js := dropper.connect(t, cluster)
+	testbed.Eventually(t, func() bool { // This node may take a moment to hear of the bucket.
+		store, err = js.ObjectStore(t.Context(), "b")
+		if err == nil {
+			_, err = store.GetInfo(t.Context(), "o")
+		}
+		return err == nil
+	})
+	read := make(chan error, 1)
+	go func() {
+		_, err := store.GetString(t.Context(), "o")
+		read <- err
+	}()
+	dropper.awaitLoss(t)
+
+	require.NoError(t, c.Move(t.Context()))
+	require.ErrorIs(t, testbed.Receive(t, read), context.DeadlineExceeded)
+	assert.Zero(t, dropper.checks.Load())
+	assert.EqualValues(t, 1, dropper.requests.Load())
+}
+
+func TestReplacementConsumerThatIsLostIsChecked(t *testing.T) {
+	cluster, _, js := onStream(t)
+	kv, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "b", Replicas: 3})
+	require.NoError(t, err)
+	dropper := &requestDropper{call: "CONSUMER.CREATE.", nth: 2}
+	c, watching := dropper.connect(t, cluster)
+	watched, err := watching.KeyValue(t.Context(), "b")
+	require.NoError(t, err)
+	watcher, err := watched.WatchAll(t.Context())
+	require.NoError(t, err)
+	require.Nil(t, testbed.Receive(t, watcher.Updates()))
+	stream, err := js.Stream(t.Context(), "KV_b")
+	require.NoError(t, err)
+	require.NoError(t, stream.DeleteConsumer(t.Context(), testbed.Receive(t, stream.ConsumerNames(t.Context()).Name())))
+	require.NoError(t, c.Move(t.Context()))
+	dropper.awaitLoss(t)
+
+	require.NoError(t, c.Move(t.Context()))
+	testbed.Eventually(t, func() bool { return dropper.requests.Load() > dropper.nth })
+	assert.Positive(t, dropper.checks.Load(), "the client asked again because of a check")
+	_, err = kv.PutString(t.Context(), "k", "v")
+	require.NoError(t, err)
+	assert.Equal(t, "v", string(testbed.Receive(t, watcher.Updates()).Value()))
 }
 
 func TestAPullThatIsLostIsSentAgain(t *testing.T) {
@@ -211,21 +298,13 @@ func TestAPullThatIsLostIsSentAgain(t *testing.T) {
 		_, err := js.Publish(t.Context(), "s", nil)
 		require.NoError(t, err)
 	}
-	var dropped atomic.Bool
-	c := connect(t, natsconn.Config{Backends: []discovery.Backend{cluster.Backend()}}, nats.SetCustomDialer(dialerFunc(func(address string) (net.Conn, error) {
-		conn, err := net.Dial("tcp", address)
-		return pullDropper{conn, &dropped}, err
-	})))
-	nowhere, err := c.SubscribeSync("nowhere.>") // Without it, the pull would get "no responders".
-	require.NoError(t, err)
-	js, err = jetstream.New(c.Conn)
-	require.NoError(t, err)
+	dropper := &requestDropper{call: "CONSUMER.MSG.NEXT.", nth: 1}
+	c, js := dropper.connect(t, cluster)
 	consumer, err := js.Consumer(t.Context(), "s", "c")
 	require.NoError(t, err)
 	batch, err := consumer.Fetch(2, jetstream.FetchMaxWait(testbed.Patience))
 	require.NoError(t, err)
-	_, err = nowhere.NextMsg(testbed.Patience)
-	require.NoError(t, err)
+	dropper.awaitLoss(t)
 
 	require.NoError(t, c.Move(t.Context()))
 	assert.EqualValues(t, 1, sequence(t, testbed.Receive(t, batch.Messages())))

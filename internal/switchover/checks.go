@@ -61,7 +61,7 @@ func (r *reader) check() {
 	silence := time.Since(r.heard)
 	due := silence >= silentTime && time.Since(r.asked) >= silentTime
 	switch {
-	case r.pushed && due:
+	case r.pushed && due && !r.conn.consumers.isCreating(r):
 		// Only a living consumer listens on its flow control subject. It ignores a
 		// message that it has not asked for, so no answer is a good one.
 		r.asked = time.Now()

@@ -24,6 +24,12 @@ type consumers struct {
 	// abandoned has the largest batch of each ordered consumer that the client left
 	// while it was reading, by the part of its name that its successor shares.
 	abandoned map[string]int
+	// creating has the push readers whose first consumer has been asked for, by the
+	// subject of the answer that they wait for.
+	creating map[string]*reader
+	// pushEnded is set if the client has just ended a push reader's subscription. A
+	// client that replaces the consumer subscribes again before it asks for anything.
+	pushEnded bool
 
 	changedAt time.Time // of the last change in the cluster
 	forbidden bool      // a server has refused a check
@@ -63,6 +69,7 @@ func (c *consumers) refusesCheck(errArg []byte) bool {
 // onRequest looks at a request of the client's for what it asks of JetStream. The
 // start of the subject differs with the domain.
 func (c *Conn) onRequest(f *proto.Frame) {
+	c.consumers.pushEnded = false
 	_, call, ok := bytes.Cut(f.Subject, []byte(".CONSUMER."))
 	if !ok {
 		return
@@ -117,8 +124,23 @@ func (c *Conn) onCreate(call string, f *proto.Frame) {
 	c.consumers.ordered[name] = orderedConsumer{subject: config.Subject, pulled: earlier.pulled}
 	if s := c.subs.bySubject[config.Subject]; s != nil {
 		s.reader = &reader{conn: c, sub: s, consumer: name, ordered: true, pushed: true, heard: time.Now()}
+		if !s.replaces {
+			c.consumers.awaitCreation(s.reader, string(f.Reply))
+		}
 	}
 }
+
+// awaitCreation keeps r from being checked until a message comes on reply. The call
+// that asked for the consumer fails without one, and a consumer that was made in the
+// meantime would deliver to an application that is not reading.
+func (c *consumers) awaitCreation(r *reader, reply string) {
+	if c.creating == nil || len(c.creating) >= maxOrdered {
+		c.creating = map[string]*reader{}
+	}
+	c.creating[reply], r.createReply = r, reply
+}
+
+func (c *consumers) isCreating(r *reader) bool { return c.creating[r.createReply] == r }
 
 // resumeReader follows a push consumer from the client's last stream on this one.
 func (c *Conn) resumeReader(s *subscription) {
@@ -135,6 +157,8 @@ func (c *Conn) dropReader(s *subscription) {
 	case r == nil:
 	case r.pushed:
 		delete(c.consumers.ordered, r.consumer)
+		delete(c.consumers.creating, r.createReply)
+		c.consumers.pushEnded = true
 	case r.ordered && !r.limitsBytes && (r.pulls > 1 || r.wantsMore()):
 		// A reader whose only pull has ended was a Fetch, and the next may ask for less.
 		c.consumers.abandon(r.consumer, r.largest)

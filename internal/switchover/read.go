@@ -348,6 +348,9 @@ func (c *Conn) deliver(l *link, s *subscription, f *proto.Frame) bool {
 	if s != nil && (s.spent || s.reader != nil && !s.reader.onMessage(f, l.lastRead)) {
 		return false
 	}
+	if len(c.consumers.creating) > 0 {
+		delete(c.consumers.creating, string(f.Subject))
+	}
 	// Nobody acknowledges an ordered consumer's messages.
 	if len(f.Reply) > 0 && (s == nil || s.reader == nil || !s.reader.ordered) {
 		l.requests.add(f.Reply, l.lastRead)

@@ -46,6 +46,8 @@ type reader struct {
 	heard    time.Time
 	checks
 
+	createReply string // the subject of the answer that says its first push consumer exists
+
 	// The rest is about pulls: the latest, and what is left of all of them.
 	subject         string
 	request         []byte

@@ -25,7 +25,8 @@ type subscription struct {
 	refused   bool // by the current server
 	rejoining bool // it is on no link, until its exact count is known
 
-	reader *reader // or nil, if JetStream does not deliver to it
+	reader   *reader // or nil, if JetStream does not deliver to it
+	replaces bool    // it takes the place of a push reader's that has ended
 }
 
 // isLimitedMember reports whether s is in a queue group and has a max. It is
@@ -102,6 +103,7 @@ func (c *Conn) onSub(f *proto.Frame) {
 	// A wildcard can match the probes, which a server would count towards a max.
 	s.moved = s.queue == "" && bytes.ContainsAny(args[0], "*>")
 	if known := c.subs.bySID[s.sid]; known == nil || known.ended { // A server ignores a repeated sid too.
+		s.replaces, c.consumers.pushEnded = c.consumers.pushEnded, false
 		c.subs.add(s)
 		c.resumeReader(s)
 	}
