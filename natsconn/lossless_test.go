@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
 )
@@ -168,12 +169,21 @@ type midMove struct {
 func startMove(t *testing.T, opts ...nats.Option) *midMove {
 	m := &midMove{servers: []*testbed.Server{testbed.StartServer(t), testbed.StartServer(t)}, moved: make(chan error, 1)}
 	m.slow, m.tally = testbed.StartProxy(t, m.servers[0].URL()), startTally(t, m.servers, nats.NoReconnect())
-	m.Conn = connect(t, inOrder(at(m.slow.URL()), at(m.servers[1].URL())), opts...)
+	// A server counts a client before its login, so only the client can tell when that is over.
+	var loggedIn atomic.Bool
+	next := m.servers[1].URL()
+	cfg := inOrder(at(m.slow.URL()), at(next))
+	cfg.OnEvent = func(e failover.Event) {
+		if a, ok := e.(failover.Attempted); ok && a.Err == nil && a.Server.URL == next {
+			loggedIn.Store(true)
+		}
+	}
+	m.Conn = connect(t, cfg, opts...)
 	m.publishers = publishOn(t, m.Conn)
 	m.publishers.awaitMore(t)
 	m.slow.Freeze()
 	go func() { m.moved <- m.Move(t.Context()) }()
-	testbed.Eventually(t, func() bool { return m.servers[1].NumClients() == 2 }, "the move has logged in")
+	testbed.Eventually(t, loggedIn.Load, "the move has logged in")
 	m.publishers.awaitMore(t)
 	return m
 }
