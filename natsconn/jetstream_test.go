@@ -192,7 +192,7 @@ func TestAConsumerThatLooksOrderedIsNotDeleted(t *testing.T) {
 
 // requestDropper loses one of a client's JetStream requests, as a change of leader can.
 type requestDropper struct {
-	call string // how the subjects of the requests go on after "$JS.API."
+	call string // what follows "$JS.API." in the subjects of the requests
 	nth  int32  // the one of them that is lost, counted from 1
 
 	requests atomic.Int32

@@ -125,15 +125,15 @@ func (c *Conn) onCreate(call string, f *proto.Frame) {
 	if s := c.subs.bySubject[config.Subject]; s != nil {
 		s.reader = &reader{conn: c, sub: s, consumer: name, ordered: true, pushed: true, heard: time.Now()}
 		if !s.replaces {
-			c.consumers.awaitCreation(s.reader, string(f.Reply))
+			c.consumers.markCreating(s.reader, string(f.Reply))
 		}
 	}
 }
 
-// awaitCreation keeps r from being checked until a message comes on reply. The call
+// markCreating keeps r from being checked until a message comes on reply. The call
 // that asked for the consumer fails without one, and a consumer that was made in the
 // meantime would deliver to an application that is not reading.
-func (c *consumers) awaitCreation(r *reader, reply string) {
+func (c *consumers) markCreating(r *reader, reply string) {
 	if c.creating == nil || len(c.creating) >= maxOrdered {
 		c.creating = map[string]*reader{}
 	}

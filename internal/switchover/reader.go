@@ -46,7 +46,7 @@ type reader struct {
 	heard    time.Time
 	checks
 
-	createReply string // the subject of the answer that says its first push consumer exists
+	createReply string // the reply subject of the request for its first push consumer
 
 	// The rest is about pulls: the latest, and what is left of all of them.
 	subject         string

@@ -26,7 +26,7 @@ type subscription struct {
 	rejoining bool // it is on no link, until its exact count is known
 
 	reader   *reader // or nil, if JetStream does not deliver to it
-	replaces bool    // it takes the place of a push reader's that has ended
+	replaces bool    // the client made it to replace an ordered push consumer
 }
 
 // isLimitedMember reports whether s is in a queue group and has a max. It is
