@@ -271,8 +271,9 @@ func TestSlowRoutesMakeAMoveLongerAndNoWorse(t *testing.T) {
 
 func TestLimitsAndChangesInMidMove(t *testing.T) {
 	eachSeed(t, conditions{seeds: 3}, func(s scenario) {
+		// A subscription that waits for a long overlap to end must still reach its limit.
 		for _, n := range s.nodes {
-			s.until(2*trafficEnds, func() time.Duration { return s.within(2 * time.Millisecond) }, func() {
+			s.until(4*trafficEnds, func() time.Duration { return s.within(2 * time.Millisecond) }, func() {
 				payload := s.next(strconv.Itoa(n.id))
 				n.publish("a", payload, nil)
 				n.publish("b", payload, nil)
@@ -295,6 +296,26 @@ func TestLimitsAndChangesInMidMove(t *testing.T) {
 		}
 		assert.Empty(s.t, s.nodes[1].subs)
 		assert.Empty(s.t, s.conn.subs.bySID)
+	})
+}
+
+// Every message ends one subscription, so some end just before the swap, while the
+// slower new link still has messages on their way to them.
+func TestALimitThatIsReachedAsAMoveEndsIsKept(t *testing.T) {
+	const subs = 180
+	eachSeed(t, conditions{noMove: true}, func(s scenario) {
+		for sid := 1; sid <= subs; sid++ {
+			s.write("SUB a %d\r\nUNSUB %[1]d %[1]d\r\n", sid)
+		}
+		s.until(trafficEnds, func() time.Duration { return time.Millisecond }, func() { s.nodes[2].publish("a", s.next("2"), nil) })
+		s.after(moveAt, func() {
+			s.moveTo(s.t.Context(), 1)
+			s.sockets[1].up.lag = 5 * time.Millisecond
+		})
+		s.playOverlap()
+		for sid := 1; sid <= subs; sid++ {
+			assert.Len(s.t, s.got[strconv.Itoa(sid)], sid)
+		}
 	})
 }
 

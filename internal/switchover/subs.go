@@ -151,7 +151,13 @@ func (c *Conn) countDelivery(l *link, s *subscription) {
 	}
 	s.ended, s.spent = true, true
 	c.unsubscribeAll(s)
-	c.current.ping(func() { c.subs.remove(s) })
+	// A message for a subscription that is not in the table is delivered, and any link
+	// may still bring one. That includes the new link of a move, once it is current.
+	pingEach(c.links, func(_ *link, last bool) {
+		if last {
+			c.subs.remove(s)
+		}
+	})
 }
 
 // linksOf returns the links that may deliver for s.
@@ -174,16 +180,22 @@ func (c *Conn) rejoin(s *subscription) {
 	}
 	s.rejoining = true
 	c.unsubscribeAll(s)
-	links := c.linksOf(s)
+	pingEach(c.linksOf(s), func(l *link, last bool) {
+		delete(l.subs, s.sid)
+		if last {
+			s.rejoining = false
+			c.resubscribe(s)
+		}
+	})
+}
+
+// pingEach calls then for each link, once that has answered a PING or has ended.
+func pingEach(links []*link, then func(l *link, last bool)) {
 	waiting := len(links)
 	for _, l := range links {
 		l.ping(func() {
-			delete(l.subs, s.sid)
 			waiting--
-			if waiting == 0 {
-				s.rejoining = false
-				c.resubscribe(s)
-			}
+			then(l, waiting == 0)
 		})
 	}
 }
