@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -17,7 +18,7 @@ func newDrainCommand(a *app) *cobra.Command {
 		Use:   "drain SERVER [SOURCE...]",
 		Short: "Move the clients and the leaderships off a server",
 		Long: `Move the clients and the leaderships off a server, and leave it running. SERVER
-is a name that natscout status shows. Log in to the system account.
+is its name, host:port or URL. Log in to the system account.
 
 It refuses if stopping that server would lose a quorum or take a stream offline.
 Otherwise it marks the server as draining in etcd or Consul, tells its clients
@@ -41,12 +42,12 @@ to move, and hands over its leaderships. It can be run again.
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return flags.operate(cmd.Context(), args[1:], func(o *roll.Operator) error {
+		return flags.operate(cmd.Context(), args[1:], func(ctx context.Context, o *roll.Operator) error {
 			var err error
 			if cancel {
-				err = o.Cancel(cmd.Context(), args[0])
+				err = o.Cancel(ctx, args[0])
 			} else {
-				err = o.Drain(cmd.Context(), args[0], force)
+				err = o.Drain(ctx, args[0], force)
 			}
 			if errors.Is(err, roll.ErrUnknownServer) {
 				return withCode(exitUsage, fmt.Errorf(`"%s": %w`, text.Excerpt(address.Redact(args[0])), err))

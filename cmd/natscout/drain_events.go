@@ -37,7 +37,7 @@ func (p *eventPrinter) print(e roll.Event) {
 	case e.Kind == roll.Warning:
 		a.warnf("%s", e.Message)
 	case e.Kind == roll.Waiting && a.style(a.stderr).terminal:
-		p.stopProgress = a.progress(e.Message)
+		p.stopProgress = showProgress(a.stderr, a.style(a.stderr), e.Message, p.lastLine)
 	case e.Kind == roll.Waiting:
 		if time.Since(p.lastLine) >= waitingEvery {
 			p.lastLine = time.Now()

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,7 +35,7 @@ type drainFlags struct {
 // addDrainFlags adds the flags to cmd. Call operate in RunE.
 func (a *app) addDrainFlags(cmd *cobra.Command, timeoutUsage string) *drainFlags {
 	d, f := &drainFlags{app: a, open: a.addSystemFlags(cmd)}, cmd.Flags()
-	f.BoolVar(&d.operator.Accept.Evacuation, "evacuate", false, "move one-replica streams to another server")
+	f.BoolVar(&d.operator.Accept.Evacuation, "evacuate", false, "move one-replica streams and consumers away")
 	f.BoolVar(&d.operator.Accept.Downtime, "allow-downtime", false, "let one- and two-replica streams pause")
 	f.BoolVar(&d.operator.Kick, "kick", false, "close the clients that do not move")
 	f.IntVar(&d.rate, "rate", 200, "most moves in a second")
@@ -48,7 +50,13 @@ func (a *app) addDrainFlags(cmd *cobra.Command, timeoutUsage string) *drainFlags
 }
 
 // operate logs in at the sources, and runs work with its events shown.
-func (d *drainFlags) operate(ctx context.Context, sources []string, work func(*roll.Operator) error) error {
+func (d *drainFlags) operate(ctx context.Context, sources []string, work func(context.Context, *roll.Operator) error) error {
+	// A hangup stops the work as Ctrl-C does, except under nohup.
+	if !signal.Ignored(syscall.SIGHUP) {
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	o := d.operator
 	switch {
 	case o.Timeout <= 0:
@@ -68,25 +76,28 @@ func (d *drainFlags) operate(ctx context.Context, sources []string, work func(*r
 	}
 	defer system.close()
 
-	out := &eventPrinter{app: d.app, json: d.json}
+	out := &eventPrinter{app: d.app, json: d.json, lastLine: time.Now()}
 	o.System, o.Report, o.Rate = system.Client, out.print, rate.NewLimiter(rate.Limit(d.rate), 1)
 	o.Mark = func(ctx context.Context, s cluster.Server, draining bool) (bool, error) {
-		return setDraining(ctx, system.config.Backends, s.Record, draining)
+		if !draining {
+			s.ID = ""
+		}
+		return setMark(ctx, system.config.Backends, s.Record, s.ID)
 	}
-	err = work(&o)
+	err = work(ctx, &o)
 	out.finish(err)
 	return err
 }
 
-// setDraining marks a record in every registry that has it, and reports whether any has.
-func setDraining(ctx context.Context, backends []discovery.Backend, record discovery.Server, draining bool) (held bool, err error) {
+// setMark calls [register.SetMark] for every registry, and reports whether any has the record.
+func setMark(ctx context.Context, backends []discovery.Backend, record discovery.Server, serverID string) (held bool, err error) {
 	if record.URL == "" {
 		return false, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
 	defer cancel()
 	for _, b := range backends {
-		found, failure := register.SetDraining(ctx, b, record, draining)
+		found, failure := register.SetMark(ctx, b, record, serverID)
 		held, err = held || found, errors.Join(err, failure)
 	}
 	return held, err

@@ -129,6 +129,7 @@ func TestDrainKeepsToItsRateAndNamesWhatIsLeft(t *testing.T) {
 
 	stuck.Close()
 	assert.Equal(t, exitOK, runEnv(t, adminEnv, "drain", first.URL(), first.URL()).code)
+	assert.Contains(t, runEnv(t, adminEnv, "drain", first.HostPort(), first.URL()).stdout, "n1 gave up")
 	r = runEnv(t, adminEnv, "drain", "n3", first.URL())
 	assert.Equal(t, exitUsage, r.code)
 	assert.Contains(t, r.stderr, `"n3": no such server: the servers are n1, n2`)
@@ -145,6 +146,7 @@ func TestTheMarkOfADrainLastsUntilACancelOrARestart(t *testing.T) {
 		return runEnv(t, adminEnv, slices.Concat([]string{"drain"}, args, []string{source})...)
 	}
 
+	assert.Equal(t, 2, strings.Count(runEnv(t, adminEnv, "status", "--json", source).stdout, `"clients": 0,`), "register is no client")
 	require.Equal(t, exitOK, drain("n1", "--kick").code)
 	assert.Equal(t, 1, marks())
 	assert.Contains(t, drain("n2").stderr, "would leave its clients no other server")
@@ -158,4 +160,65 @@ func TestTheMarkOfADrainLastsUntilACancelOrARestart(t *testing.T) {
 		listed := run(t, "list", source).stdout
 		return strings.Contains(listed, "n1") && !strings.Contains(listed, "draining")
 	})
+}
+
+func TestTheMarkOnAHandWrittenRecordDoesNotCountAfterARestart(t *testing.T) {
+	servers, etcd := testbed.StartCluster(t, 2, withSystemUser(t)).Servers(), etcdbed.Start(t)
+	source := "etcd://" + etcd.Endpoint() + "/nats"
+	for _, s := range servers {
+		etcd.Put("/nats/"+s.Name(), s.URL())
+	}
+	require.Equal(t, exitOK, runEnv(t, adminEnv, "drain", "n1", source).code)
+	require.Equal(t, exitFailure, runEnv(t, adminEnv, "status", "--for", "n2", source).code)
+
+	servers[0].Stop()
+	servers[0].Restart()
+	var status result
+	testbed.Eventually(t, func() bool {
+		status = runEnv(t, adminEnv, "status", source)
+		return status.code == exitOK
+	})
+	assert.Contains(t, status.stdout, "n1 has restarted since its drain")
+
+	require.Equal(t, exitOK, runEnv(t, adminEnv, "drain", "n2", source).code)
+	assert.Equal(t, servers[0].URL()+"\n", run(t, "list", "--urls", source).stdout)
+}
+
+func TestEvacuationMovesALoneConsumerOrSaysWhatToDo(t *testing.T) {
+	t.Parallel()
+	for _, version := range procbed.Versions {
+		t.Run(string(version), func(t *testing.T) {
+			t.Parallel()
+			conf := documentedPermissions(t) + restrictedUsers
+			b := newRollBed(t, procbed.Config{Version: version, Extra: func(string) string { return conf }})
+			js, stream := streamOf(t, b.scout(b.config()), jetstream.StreamConfig{Name: "triple", Replicas: 3})
+			lone, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "lone", Replicas: 1})
+			require.NoError(t, err)
+			for _, data := range []string{"first", "second"} {
+				_, err = js.Publish(t.Context(), "triple", []byte(data))
+				require.NoError(t, err)
+			}
+			msg, err := lone.Next()
+			require.NoError(t, err)
+			require.NoError(t, msg.DoubleAck(t.Context()))
+			name := lone.CachedInfo().Cluster.Leader
+			b.settle()
+
+			const refusal = `(?s)only replica of consumer APP/triple/lone \(--evacuate .*--account-creds.*Nothing has been changed`
+			assert.Regexp(t, refusal, runEnv(t, b.systemEnv(), "drain", name, "--evacuate").stderr)
+			r := b.run("drain", name, "--evacuate", "--account-user", "leaders:secret", "--timeout", "1m")
+			if version == procbed.Oldest {
+				assert.Regexp(t, refusal, r.stderr)
+				return
+			}
+			require.Equal(t, exitOK, r.code)
+			assert.Contains(t, r.stdout, "no longer holds consumer APP/triple/lone")
+			b.Server(name).Stop()
+			testbed.Eventually(t, func() bool {
+				msg, err = lone.Next(jetstream.FetchMaxWait(time.Second))
+				return err == nil
+			})
+			assert.Equal(t, "second", string(msg.Data()))
+		})
+	}
 }

@@ -77,23 +77,26 @@ func (a *app) printTimed(w io.Writer, c color, word, detail string) error {
 // progress shows what the command is waiting for, if stderr is a terminal and
 // the wait is long enough to notice. Call stop once, before printing anything.
 func (a *app) progress(what string) (stop func()) {
-	s := a.style(a.stderr)
+	return showProgress(a.stderr, a.style(a.stderr), what, time.Now())
+}
+
+// showProgress is progress for a wait that began at start. It shows an old one at once, or
+// a text that keeps changing would never be seen.
+func showProgress(w io.Writer, s style, what string, start time.Time) (stop func()) {
 	if !s.terminal {
 		return func() {}
 	}
-	const clearLine = "\r\x1b[K"
+	const clearLine, every = "\r\x1b[K", 250 * time.Millisecond
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)
-		tick := time.NewTicker(250 * time.Millisecond)
-		defer tick.Stop()
-		for start, undo := time.Now(), ""; ; undo = clearLine {
+		for pause, undo := every-time.Since(start), ""; ; pause, undo = every, clearLine {
 			select {
-			case <-tick.C:
+			case <-time.After(pause):
 				line := fmt.Sprintf("%s... %ds", text.Escape(what), time.Since(start)/time.Second)
-				fmt.Fprintf(a.stderr, "%s%.*s", clearLine, s.width-1, line)
+				fmt.Fprintf(w, "%s%.*s", clearLine, s.width-1, line)
 			case <-stopping:
-				fmt.Fprint(a.stderr, undo)
+				fmt.Fprint(w, undo)
 				return
 			}
 		}

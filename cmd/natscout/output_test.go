@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
@@ -69,4 +71,17 @@ func TestJSONEscapesWithoutChangingValues(t *testing.T) {
 	var got string
 	require.NoError(t, json.Unmarshal([]byte(out.String()), &got))
 	assert.Equal(t, want, got)
+}
+
+func TestProgressIsSeenThoughItsTextKeepsChanging(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var screen strings.Builder
+		start := time.Now()
+		for _, what := range []string{"too brief", "3 left", "2 left"} {
+			stop := showProgress(&screen, style{terminal: true, width: 80}, what, start)
+			time.Sleep(200 * time.Millisecond)
+			stop()
+		}
+		assert.Equal(t, "|3 left... 0s||2 left... 0s|", strings.ReplaceAll(screen.String(), "\r\x1b[K", "|"))
+	})
 }

@@ -56,7 +56,7 @@ COMMAND is run by sh, with $NATSCOUT_SERVER_NAME and $NATSCOUT_SERVER_URL set.
 			return err
 		}
 		cfg.Restart = func(ctx context.Context, s cluster.Server) error { return a.runRestart(ctx, restart, s) }
-		return flags.operate(cmd.Context(), args, func(o *roll.Operator) error { return withWayOn(o.Roll(cmd.Context(), cfg)) })
+		return flags.operate(cmd.Context(), args, func(ctx context.Context, o *roll.Operator) error { return withWayOn(o.Roll(ctx, cfg)) })
 	}
 	return cmd
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -222,6 +223,20 @@ func TestAnInterruptEndsTheRestartCommandAndTheRollGoesOnAtThatServer(t *testing
 	}
 	assert.Equal(t, exitOK, r.wait().code)
 	assert.NotContains(t, run(t, "list", source).stdout, "draining")
+}
+
+func TestAHangupStopsARollAsAnInterruptDoes(t *testing.T) {
+	c := testbed.StartCluster(t, 2, withSystemUser(t))
+	// A child inherits a signal that is ignored, as under nohup, but not one that is caught.
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, syscall.SIGHUP)
+	defer signal.Stop(caught)
+	r := startEnv(t, adminEnv, "roll", c.URLs()[0], "--restart", "echo running; sleep 60")
+	r.stderr.await(t, "running")
+	require.NoError(t, r.Signal(syscall.SIGHUP))
+	stopped := r.wait()
+	since := strings.Replace(wayOn(t, stopped), "=", " ", 1)
+	assert.Contains(t, stopped.stdout, since, "a terminal that has closed shows only what came before")
 }
 
 func TestRollEvensOutWithinTheZoneThatClientsPrefer(t *testing.T) {

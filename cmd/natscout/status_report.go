@@ -93,6 +93,9 @@ func newStatusReport(state cluster.State, now time.Time) statusReport {
 		report.Warnings = append(report.Warnings, "no server leads "+cluster.Names(leaderless))
 	}
 	for _, server := range state.Servers {
+		if server.StaleMark {
+			report.Warnings = append(report.Warnings, server.Name+" has restarted since its drain, but clients avoid it until the next drain or roll, or natscout drain --cancel")
+		}
 		s := newServerStatus(state, server)
 		report.Servers, report.Safe = append(report.Servers, s), report.Safe && s.Verdict.Safe
 	}
@@ -116,10 +119,10 @@ func newServerStatus(state cluster.State, server cluster.Server) serverStatus {
 		s.Behind = append(s.Behind, replicaBehind{g.GroupID, replica.Lag})
 	}
 	switch {
-	case !server.Answers():
-		s.State = stateAway
 	case server.LameDuck:
 		s.State = stateLameDuck
+	case !server.Answers():
+		s.State = stateAway
 	case server.Draining:
 		s.State = stateDraining
 	}

@@ -33,7 +33,7 @@ func writeStatus(w io.Writer, s style, r statusReport) error {
 	}
 	for _, server := range r.Servers {
 		name := cmp.Or(server.Name, server.URL)
-		if server.State == stateAway {
+		if server.Error != "" {
 			note(red, name, "does not answer: "+server.Error)
 			continue
 		}
@@ -66,7 +66,7 @@ func statusRows(r statusReport) [][]cell {
 	var rows [][]cell
 	for _, s := range r.Servers {
 		count := func(shown bool, n int) cell {
-			if !shown || s.State == stateAway {
+			if !shown || s.Error != "" {
 				return cell{}
 			}
 			return cell{text: strconv.Itoa(n)}
@@ -83,7 +83,10 @@ func statusRows(r statusReport) [][]cell {
 		case stateUp:
 			state.color = green
 		case stateAway:
-			state.color, restart = red, cell{}
+			state.color = red
+		}
+		if s.Error != "" {
+			restart = cell{}
 		}
 		if s.Verdict.Safe {
 			restart = cell{"safe", green}

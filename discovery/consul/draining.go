@@ -12,18 +12,18 @@ import (
 	"github.com/natscout/natscout/internal/text"
 )
 
-// drainingTag marks an instance as draining. It is a tag because an agent overwrites every
-// other change that is made to its instance in the catalog.
-const drainingTag = "natscout-draining"
+// tagPrefix and a server's ID mark an instance as draining. The mark is a tag because an agent
+// overwrites every other change that is made to its instance in the catalog.
+const tagPrefix = "natscout-draining-"
 
-func isMarked(s *api.AgentService) bool { return slices.Contains(s.Tags, drainingTag) }
+func isMark(tag string) bool { return strings.HasPrefix(tag, tagPrefix) }
 
-func withoutMark(tags []string) []string {
-	return slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return tag == drainingTag })
-}
+func isMarked(s *api.AgentService) bool { return slices.ContainsFunc(s.Tags, isMark) }
+
+func withoutMark(tags []string) []string { return slices.DeleteFunc(slices.Clone(tags), isMark) }
 
 // setMark changes s. The mark includes the meta key, for clients that do not know the tag.
-func setMark(s *api.AgentService, draining bool) {
+func setMark(s *api.AgentService, serverID string) {
 	meta := map[string]string{}
 	for key, value := range s.Meta {
 		if !strings.EqualFold(key, keyDraining) {
@@ -31,14 +31,14 @@ func setMark(s *api.AgentService, draining bool) {
 		}
 	}
 	s.Tags, s.Meta = withoutMark(s.Tags), meta
-	if draining {
-		s.Tags, s.Meta[keyDraining] = append(s.Tags, drainingTag), "true"
+	if serverID != "" {
+		s.Tags, s.Meta[keyDraining] = append(s.Tags, tagPrefix+serverID), "true"
 	}
 }
 
-// SetDraining marks the instances of one server or takes that back, for register.SetDraining.
+// SetMark marks the instances of one server or takes that back, for register.SetMark.
 // It includes those that are critical, which would otherwise come back with the mark.
-func (b *backend) SetDraining(ctx context.Context, serverKey string, draining bool) (found bool, err error) {
+func (b *backend) SetMark(ctx context.Context, serverKey, serverID string) (found bool, err error) {
 	entries, _, err := b.read(ctx)
 	if err != nil {
 		return false, err
@@ -49,10 +49,10 @@ func (b *backend) SetDraining(ctx context.Context, serverKey string, draining bo
 			continue
 		}
 		found = true
-		if draining && s.Draining || !draining && !isMarked(e.Service) {
+		if !isMarked(e.Service) && (serverID == "" || s.Draining) {
 			continue
 		}
-		if err := b.writeMark(ctx, e, draining); err != nil {
+		if err := b.writeMark(ctx, e, serverID); err != nil {
 			return true, fmt.Errorf("write the instance %s: %w", text.Excerpt(e.Node.Node+"/"+e.Service.ID), err)
 		}
 	}
@@ -61,10 +61,10 @@ func (b *backend) SetDraining(ctx context.Context, serverKey string, draining bo
 
 // writeMark writes to the catalog if the mark will last there, and otherwise to the agent.
 // Neither write touches the instance's checks.
-func (b *backend) writeMark(ctx context.Context, e *api.ServiceEntry, draining bool) error {
+func (b *backend) writeMark(ctx context.Context, e *api.ServiceEntry, serverID string) error {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
-	setMark(e.Service, draining)
+	setMark(e.Service, serverID)
 	hasAgent := slices.ContainsFunc(e.Checks, func(c *api.HealthCheck) bool { return c.CheckID == "serfHealth" })
 	if hasAgent && !e.Service.EnableTagOverride {
 		return b.writeToAgent(ctx, e)

@@ -23,6 +23,6 @@ func TestAnInstanceOfAnotherAgentIsNotWrittenToThisOne(t *testing.T) {
 		}
 		_, _ = io.WriteString(w, answer)
 	})
-	_, err := register.SetDraining(t.Context(), consul.New(client, "nats"), discovery.Server{URL: "127.0.0.1"}, true)
+	_, err := register.SetMark(t.Context(), consul.New(client, "nats"), discovery.Server{URL: "127.0.0.1"}, "ID")
 	require.ErrorContains(t, err, "there/n1: another agent holds it")
 }

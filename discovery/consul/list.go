@@ -91,7 +91,9 @@ func toServer(e *api.ServiceEntry, status, tagged string) (discovery.Server, err
 		return discovery.Server{}, err
 	}
 	s.URL = addr.String()
-	s.Draining = s.Draining || isMarked(e.Service)
+	if i := slices.IndexFunc(e.Service.Tags, isMark); i >= 0 {
+		s = register.Marked(s, strings.TrimPrefix(e.Service.Tags[i], tagPrefix))
+	}
 	s.Zone = cmp.Or(s.Zone, zone(e.Service.Locality), zone(e.Node.Locality))
 	s.Weight = fromWeights(e.Service.Weights, status)
 

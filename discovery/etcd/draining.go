@@ -15,17 +15,27 @@ import (
 // mark is added to a record beside "draining".
 type mark struct {
 	Original []byte `json:"natscout_original"` // It is put back when the mark is cancelled.
+	ServerID string `json:"natscout_drained"`
+}
+
+// markOf returns the zero mark for a value that has none.
+func markOf(value []byte) mark {
+	var m mark
+	if json.Unmarshal(value, &m) != nil || m.Original == nil {
+		return mark{}
+	}
+	return m
 }
 
 // withMark returns the value of a valid record with the mark. An object keeps its fields,
 // which other tools may read. The mark's come last, and so win.
-func withMark(value []byte) ([]byte, error) {
+func withMark(value []byte, serverID string) ([]byte, error) {
 	object := bytes.TrimSpace(text.Decode(value))
 	if !bytes.HasPrefix(object, []byte("{")) {
 		url, _ := json.Marshal(string(object)) // A string always encodes.
 		object = fmt.Appendf(nil, `{"url":%s}`, url)
 	}
-	fields, _ := json.Marshal(mark{Original: value}) // So does a mark.
+	fields, _ := json.Marshal(mark{Original: value, ServerID: serverID}) // So does a mark.
 	marked := fmt.Appendf(nil, `%s,"draining":true,%s`, object[:len(object)-1], fields[1:])
 	_, err := discovery.ParseRecord(marked) // It may have become too large.
 	return marked, err
@@ -33,15 +43,14 @@ func withMark(value []byte) ([]byte, error) {
 
 // withoutMark returns a value as it was before it was marked.
 func withoutMark(value []byte) []byte {
-	var m mark
-	if json.Unmarshal(value, &m) != nil || m.Original == nil {
-		return value
+	if m := markOf(value); m.Original != nil {
+		return m.Original
 	}
-	return m.Original
+	return value
 }
 
-// SetDraining marks the records of one server or restores them, for register.SetDraining.
-func (b *backend) SetDraining(ctx context.Context, serverKey string, draining bool) (found bool, err error) {
+// SetMark marks the records of one server or restores them, for register.SetMark.
+func (b *backend) SetMark(ctx context.Context, serverKey, serverID string) (found bool, err error) {
 	snap, err := b.read(ctx)
 	if err != nil {
 		return false, withEndpoints(b.client, err)
@@ -51,7 +60,7 @@ func (b *backend) SetDraining(ctx context.Context, serverKey string, draining bo
 			continue
 		}
 		found = true
-		if err := b.setMark(ctx, r.key, serverKey, draining); err != nil {
+		if err := b.setMark(ctx, r.key, serverKey, serverID); err != nil {
 			return true, withEndpoints(b.client, fmt.Errorf("write %s: %w", text.Excerpt(r.key), err))
 		}
 	}
@@ -60,7 +69,7 @@ func (b *backend) SetDraining(ctx context.Context, serverKey string, draining bo
 
 // setMark changes the value at key and keeps its lease. It starts over if somebody else
 // writes the key meanwhile.
-func (b *backend) setMark(ctx context.Context, key, serverKey string, draining bool) error {
+func (b *backend) setMark(ctx context.Context, key, serverKey, serverID string) error {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
 	for {
@@ -72,11 +81,11 @@ func (b *backend) setMark(ctx context.Context, key, serverKey string, draining b
 		value := kv.Value
 		switch r := parseRecord(kv); {
 		case r.err != nil || r.server.Key() != serverKey:
-		case r.server.Draining == draining:
-		case !draining:
+		case r.server.Draining && markOf(value).Original == nil:
+		case serverID == "":
 			value = withoutMark(value)
 		default:
-			value, err = withMark(value)
+			value, err = withMark(withoutMark(value), serverID)
 		}
 		if err != nil || bytes.Equal(value, kv.Value) {
 			return err

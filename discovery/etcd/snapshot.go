@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/register"
 )
 
 // snapshot is the list as it stood at one revision.
@@ -27,6 +28,11 @@ type record struct {
 func parseRecord(kv *mvccpb.KeyValue) *record {
 	r := &record{key: string(kv.Key)}
 	r.server, r.err = discovery.ParseRecord(kv.Value)
+	if r.server.Draining {
+		if id := markOf(kv.Value).ServerID; id != "" {
+			r.server = register.Marked(r.server, id)
+		}
+	}
 	return r
 }
 

@@ -28,11 +28,16 @@ var n1 = discovery.Server{URL: "nats://127.0.0.1:4222"}
 
 func setDraining(t *testing.T, b discovery.Backend, draining bool) {
 	t.Helper()
-	for range 2 { // It may be repeated.
-		found, err := register.SetDraining(t.Context(), b, n1, draining)
+	for _, id := range []string{"EARLIER", "ID", "ID"} { // It may be repeated, also for a new process.
+		found, err := register.SetMark(t.Context(), b, n1, map[bool]string{true: id}[draining])
 		require.NoError(t, err)
 		require.True(t, found)
 		awaitState(t, b, map[bool]discovery.RegistrationState{true: discovery.StateDraining, false: discovery.StateListed}[draining])
+	}
+	records, err := register.Records(t.Context(), b)
+	require.NoError(t, err)
+	for _, r := range records {
+		require.Equal(t, r.Server.Draining, r.Server.Labels[register.MarkLabel] == "ID")
 	}
 }
 
@@ -169,9 +174,9 @@ func TestEtcdRestoresARecordThatWasWrittenByHand(t *testing.T) {
 	for value, fails := range map[string]bool{own: false, large: true} {
 		_, err := c.Put(t.Context(), "/nats/n1", value)
 		require.NoError(t, err)
-		_, err = register.SetDraining(t.Context(), b, n1, true)
+		_, err = register.SetMark(t.Context(), b, n1, "ID")
 		assert.Equal(t, fails, err != nil, "%v", err)
-		_, err = register.SetDraining(t.Context(), b, n1, false)
+		_, err = register.SetMark(t.Context(), b, n1, "")
 		require.NoError(t, err)
 		assert.Equal(t, value, stored(clientv3.NoLease))
 	}
@@ -215,7 +220,7 @@ func TestConsulRestoresAnInstanceThatWasWrittenByHand(t *testing.T) {
 func TestNothingIsMarkedWithoutARecord(t *testing.T) {
 	t.Parallel()
 	for _, b := range []discovery.Backend{static.Servers(n1), etcd.New(etcdbed.Start(t).Client(), "/nats")} {
-		found, err := register.SetDraining(t.Context(), b, n1, true)
+		found, err := register.SetMark(t.Context(), b, n1, "ID")
 		require.NoError(t, err)
 		assert.False(t, found)
 	}

@@ -5,6 +5,7 @@ import (
 	"net"
 	"strconv"
 
+	"github.com/natscout/natscout/cmd/natscout/internal/sidecar"
 	"github.com/natscout/natscout/internal/clientmark"
 )
 
@@ -39,7 +40,8 @@ type connzEntry struct {
 	Account string `json:"account"`
 }
 
-// Connections lists a server's clients, oldest first. It leaves out leaf nodes and c itself.
+// Connections lists a server's clients, oldest first. It leaves out leaf nodes, c itself, and
+// natscout register, which would take a drain's notice for the server's own lame duck mode.
 func (c *Client) Connections(ctx context.Context, serverID string) ([]Connection, error) {
 	entries, err := allPages(func(offset int) ([]connzEntry, error) {
 		request := struct {
@@ -59,7 +61,7 @@ func (c *Client) Connections(ctx context.Context, serverID string) ([]Connection
 
 	var conns []Connection
 	for _, e := range entries {
-		if e.Kind != "Client" || e.Name == c.name {
+		if e.Kind != "Client" || e.Name == c.name || e.Name == sidecar.ClientName {
 			continue
 		}
 		conn := Connection{

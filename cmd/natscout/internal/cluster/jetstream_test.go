@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -96,16 +97,39 @@ func TestALameDuckIsNoticed(t *testing.T) {
 		require.NoError(t, duck.Process().Signal(syscall.SIGUSR2))
 		defer duck.Kill()
 
-		state := await(t, connect(t, static.New(bed.Server("n1").URL())), func(t *assert.CollectT, state State) {
+		c := connect(t, static.New(bed.URLs()...))
+		c.timeout = time.Hour // A reading that waits for the lame duck fails the test.
+		state := await(t, c, func(t *assert.CollectT, state State) {
 			// In lame duck mode 2.10 stops answering the system account.
 			n3 := serverOf(t, state, "n3")
 			assert.Equal(t, version != procbed.Oldest, n3.Answers())
-			assert.Equal(t, version != procbed.Oldest, n3.LameDuck)
+			assert.True(t, n3.LameDuck)
 		})
+		assert.Len(t, state.Servers, 3)
 		assert.False(t, serverOf(t, state, "n1").LameDuck)
 		assert.False(t, state.Current("n3"))
 		assert.Equal(t, "the meta group", Names(state.MayGo("n1").NoQuorum))
 	})
+}
+
+func TestADeadServerIsListedOnce(t *testing.T) {
+	t.Parallel()
+	bed := procbed.Start(t, procbed.Config{Size: 5})
+	urls, leader := bed.URLs(), bed.AwaitReady()
+	followers := slices.DeleteFunc(bed.Servers(), func(s *procbed.Server) bool { return s == leader })
+	labels := []string{leader.Name(), followers[2].Name(), followers[3].Name()}
+	first, second := followers[0], followers[1]
+
+	first.Kill()
+	state := awaitServers(t, connect(t, static.New(urls...)), append(labels, "-"+first.Name(), second.Name())...)
+	assert.Equal(t, first.URL(), serverOf(t, state, first.Name()).URL)
+	// A list that leaves servers out may have left out the dead one.
+	other := testbed.DeadURL(t)
+	awaitServers(t, connect(t, static.New(leader.URL(), other)), append(labels, "-"+first.Name(), second.Name(), "-"+other)...)
+
+	second.Kill()
+	state = awaitServers(t, connect(t, static.New(urls...)), append(labels, "-"+first.Name(), "-"+second.Name())...)
+	assert.Contains(t, serverOf(t, state, second.Name()).Problem, second.URL())
 }
 
 func TestEveryPageOfAccountsIsRead(t *testing.T) {

@@ -22,6 +22,7 @@ type statsz struct {
 		Tags    []string `json:"tags"`
 	} `json:"server"`
 	Stats struct {
+		Active    int     `json:"active_servers"`
 		Routes    []named `json:"routes"`
 		Gateways  []named `json:"gateways"`
 		JetStream struct {
@@ -38,10 +39,13 @@ type named struct {
 type members struct {
 	answered []statsz
 	silent   []string // It names the servers that a route or the meta group leads to.
-	complete bool     // No further answer is likely.
+	// lameDucks names those of silent that have a route, but that their peers have stopped counting.
+	// An old server tells them of its lame duck mode, and then answers nobody.
+	lameDucks []string
+	complete  bool // No further answer is likely.
 }
 
-// ping asks all servers to answer. It waits for the timeout only if one is silent.
+// ping asks all servers to answer. It waits for the timeout only if one is silent that should answer.
 func (c *Client) ping(ctx context.Context) (members, error) {
 	sub, err := c.conn.SubscribeSync(c.conn.NewInbox())
 	if err != nil {
@@ -68,7 +72,8 @@ func (c *Client) ping(ctx context.Context) (members, error) {
 			}
 		}
 		cancel()
-		if m.complete || ctx.Err() != nil {
+		// A server that has only just joined is not counted either, so it has had this round to answer.
+		if m.complete || len(m.lameDucks) > 0 || ctx.Err() != nil {
 			return m, ctx.Err()
 		}
 	}
@@ -84,7 +89,8 @@ func (c *Client) ping(ctx context.Context) (members, error) {
 func membersFrom(first string, answers []statsz) members {
 	var m members
 	awaited := map[string]bool{} // It has each name that a member mentions, and whether that server seems to be up.
-	clusters := map[string]bool{}
+	clusters, routed := map[string]bool{}, map[string]bool{}
+	active := 0
 	rest := slices.Clone(answers)
 	for {
 		i := slices.IndexFunc(rest, func(a statsz) bool {
@@ -97,8 +103,9 @@ func membersFrom(first string, answers []statsz) members {
 		a := rest[i]
 		rest = slices.Delete(rest, i, i+1)
 		m.answered = append(m.answered, a)
+		active = max(active, a.Stats.Active)
 		for _, route := range a.Stats.Routes {
-			awaited[route.Name] = true
+			awaited[route.Name], routed[route.Name] = true, true
 		}
 		for _, gateway := range a.Stats.Gateways {
 			clusters[gateway.Name] = true
@@ -119,6 +126,9 @@ func membersFrom(first string, answers []statsz) members {
 	for name, up := range awaited {
 		m.silent = append(m.silent, name)
 		m.complete = m.complete && !up
+		if routed[name] && len(answers) >= active && len(clusters) == 0 {
+			m.lameDucks = append(m.lameDucks, name)
+		}
 	}
 	return m
 }

@@ -48,7 +48,11 @@ func (c *Client) Read(ctx context.Context) (State, error) {
 	slices.Sort(expected)
 	for _, name := range slices.Compact(expected) {
 		if _, known := state.Server(name); !known {
-			state.Servers = append(state.Servers, Server{Name: name, Problem: "its peers expect it"})
+			s := Server{Name: name, Problem: "its peers expect it"}
+			if slices.Contains(m.lameDucks, name) {
+				s.LameDuck, s.Problem = true, "it is in lame duck mode"
+			}
+			state.Servers = append(state.Servers, s)
 		}
 	}
 	state.Servers = c.addRecords(ctx, state.Servers)

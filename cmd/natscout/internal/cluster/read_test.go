@@ -144,6 +144,38 @@ func TestAServerIsFollowedToANewAddress(t *testing.T) {
 	assert.Equal(t, used.URL(), serverOf(t, awaitServers(t, c, "n1", "n2"), used.Name()).URL)
 }
 
+func TestALoadBalancerIsNoServersURL(t *testing.T) {
+	t.Parallel()
+	for name, advertised := range map[string]bool{"own addresses": false, "all advertise one address": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			shared := strings.TrimPrefix(testbed.DeadURL(t), "nats://")
+			cluster := testbed.StartCluster(t, 3, withSystem(t), func(o *server.Options) {
+				if advertised {
+					o.ClientAdvertise = shared
+				}
+			})
+			state := awaitServers(t, connect(t, static.New(testbed.StartBalancer(t, cluster.URLs()...).URL())), "n1", "n2", "n3")
+			for _, node := range cluster.Servers() {
+				assert.Equal(t, map[bool]string{false: node.URL()}[advertised], serverOf(t, state, node.Name()).URL)
+			}
+		})
+	}
+}
+
+func TestAListedAddressGoesToTheOnlyServerThatGivesNone(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.StartCluster(t, 1, withSystem(t), testbed.NoAdvertise())
+	// This is what a server that listens on all its addresses says of itself.
+	everywhere := func(o *server.Options) { o.ClientAdvertise = "0.0.0.0" }
+	listed := cluster.Add(everywhere)
+	c := connect(t, static.New(listed.URL()))
+	assert.Equal(t, listed.URL(), serverOf(t, awaitServers(t, c, "n1", "n2"), "n2").URL)
+
+	cluster.Add(everywhere)
+	assert.Empty(t, serverOf(t, awaitServers(t, c, "n1", "n2", "n3"), "n2").URL, "it could be a load balancer's")
+}
+
 func TestAServerThatIsCutOffIsAway(t *testing.T) {
 	t.Parallel()
 	split := testbed.StartSplitCluster(t, 3, withSystem(t))

@@ -12,6 +12,7 @@ import (
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/register"
 	"github.com/natscout/natscout/natsconn"
 )
 
@@ -40,34 +41,105 @@ func (c *Client) addRecords(ctx context.Context, servers []Server) []Server {
 	slices.SortFunc(listed, byURL)
 	slices.SortFunc(gossiped, byURL)
 
+	var strays []lookup // They lead to no server that the cluster knows.
 	for _, l := range c.lookUp(ctx, listed, servers) {
-		i := l.index(servers)
-		if i < 0 {
-			i, servers = len(servers), append(servers, Server{Name: l.name, Problem: "it is not connected to the others"})
+		if i := l.index(servers); i >= 0 {
+			servers[i].take(l)
+		} else {
+			strays = append(strays, l)
 		}
-		s := &servers[i]
-		switch {
-		case l.err == nil, s.LameDuck:
-		case s.ID == "":
-			s.Problem = l.err.Error()
-		default:
-			continue // The server has come back at another address.
+	}
+	allListed := !slices.ContainsFunc(servers, func(s Server) bool { return s.Answers() && s.Record.URL == "" })
+	if !allListed || !pair(servers, strays) {
+		for _, l := range strays {
+			i := l.index(servers)
+			if i < 0 {
+				i, servers = len(servers), append(servers, Server{Name: l.name, Problem: "it is not connected to the others"})
+			}
+			servers[i].take(l)
 		}
+	}
+	c.chooseURLs(ctx, servers, gossiped, allListed)
+	return servers
+}
+
+// take gives s a record that leads to it, or once did.
+func (s *Server) take(l lookup) {
+	switch {
+	case l.err == nil, s.LameDuck:
+	case s.ID == "":
+		s.Problem = l.err.Error()
+	default:
+		return // The server has come back at another address.
+	}
+	if markedID := l.record.Labels[register.MarkLabel]; markedID != "" && s.ID != "" && markedID != s.ID {
+		s.StaleMark = true
+	} else {
 		s.Draining = s.Draining || l.record.Draining
-		if s.Record.URL == "" {
-			s.Record, s.URL, s.Zone = l.record, l.record.String(), cmp.Or(l.record.Zone, s.Zone)
+	}
+	if s.Record.URL == "" {
+		s.Record, s.Zone = l.record, cmp.Or(l.record.Zone, s.Zone)
+	}
+}
+
+// pair takes the records that have never led anywhere for those of the silent servers that have none, if
+// they are as many. It reports whether it has. Of several, it cannot tell which is whose.
+func pair(servers []Server, strays []lookup) bool {
+	var silent []*Server
+	for i := range servers {
+		if servers[i].Record.URL == "" {
+			silent = append(silent, &servers[i])
+		}
+	}
+	if len(silent) != len(strays) || slices.ContainsFunc(strays, func(l lookup) bool { return l.id != "" }) {
+		return false
+	}
+	if len(silent) == 1 {
+		silent[0].take(strays[0])
+		return true
+	}
+	var urls []string
+	for _, l := range strays {
+		urls = append(urls, l.record.String())
+	}
+	for _, s := range silent {
+		s.Problem += ", and no server answers at " + strings.Join(urls, " or ")
+	}
+	return true
+}
+
+// chooseURLs leaves each server a URL that leads to it alone, or none. A record's is the first
+// choice, but may be that of a load balancer unless it names the server or every server has one.
+func (c *Client) chooseURLs(ctx context.Context, servers []Server, gossiped []discovery.Server, allListed bool) {
+	for i, s := range servers {
+		if s.Record.URL != "" && (allListed || !s.Answers() || s.Record.Name == s.Name) {
+			servers[i].URL = s.Record.String()
 		}
 	}
 
 	// A server that listens on all its addresses does not say which one to use.
-	if slices.ContainsFunc(servers, func(s Server) bool { return s.Answers() && s.URL == "" }) {
+	lacksURL := func(s Server) bool { return s.Answers() && s.URL == "" }
+	if slices.ContainsFunc(servers, lacksURL) {
 		for _, l := range c.lookUp(ctx, gossiped, servers) {
 			if i := l.index(servers); i >= 0 && l.err == nil && servers[i].URL == "" {
 				servers[i].URL = l.record.String()
 			}
 		}
 	}
-	return servers
+	// An address that is listed does not count as gossip too, so the one server that is left is there.
+	if i := slices.IndexFunc(servers, lacksURL); i >= 0 && !slices.ContainsFunc(servers[i+1:], lacksURL) {
+		servers[i].URL = servers[i].Record.String()
+	}
+
+	users := map[string]int{}
+	for _, s := range servers {
+		users[s.URL]++
+	}
+	for i, s := range servers {
+		if s.Answers() && users[s.URL] > 1 {
+			servers[i].URL = "" // They advertise a load balancer.
+		}
+	}
 }
 
 func (l lookup) index(servers []Server) int {

@@ -31,19 +31,20 @@ type Server struct {
 	Cluster string
 	Version string
 	Zone    string // It is from the record, or else from a tag such as "az:west".
-	URL     string // It has no credentials, and is empty if no address is known.
+	URL     string // It has no credentials, and is empty if no address of its own is known.
 	Start   time.Time
 
 	// Record is what a source says of the server. Its URL is empty if none lists it.
 	Record discovery.Server
 
-	Clients   int // It counts neither leaf nodes nor the Client that asks.
+	Clients   int // It counts those of [Client.Connections].
 	Movable   int // It counts those of Clients that natscout moves.
 	LeafNodes int
 
-	Draining bool   // A source marks it as draining.
-	LameDuck bool   // It answers but takes no new clients, as also for a moment at its start. A lame duck of 2.10 does not answer.
-	Problem  string // It says why the server counts as away, and is empty if it answers.
+	Draining  bool   // A source marks it as draining.
+	StaleMark bool   // Its record has the mark of a drain from before its restart. That does not count as Draining.
+	LameDuck  bool   // It takes no new clients, as also for a moment at its start. A lame duck of 2.10 has a Problem too.
+	Problem   string // It says why the server has not told its state, and is empty if it answers.
 }
 
 // Answers reports whether the server has told its state.

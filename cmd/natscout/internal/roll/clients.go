@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/cmd/natscout/internal/cluster"
-	"github.com/natscout/natscout/cmd/natscout/internal/sidecar"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -79,9 +78,6 @@ func (o *Operator) moveClients(ctx context.Context, server cluster.Server) (gone
 		if err != nil {
 			return "", err
 		}
-		// natscout register would take the notice for the server's own, and mark it beyond a cancel.
-		conns = slices.DeleteFunc(conns, func(conn cluster.Connection) bool { return conn.Name == sidecar.ClientName })
-
 		tell, kick, awaited := c.look(conns, time.Now())
 		if len(awaited) == 0 {
 			return "", nil

@@ -17,7 +17,7 @@ const (
 	ownMoveTime = 5 * time.Second
 )
 
-// Drain empties the server with a name or a URL, and leaves it running. Unless force is set,
+// Drain empties the server with a name or an address, and leaves it running. Unless force is set,
 // it refuses if that server may not be stopped.
 func (o *Operator) Drain(ctx context.Context, name string, force bool) error {
 	ctx, cancel := o.limit(ctx)
@@ -25,6 +25,9 @@ func (o *Operator) Drain(ctx context.Context, name string, force bool) error {
 	for patience := time.Now().Add(min(electionTime, o.Timeout/2)); ; backoff.Sleep(ctx, lookEvery) {
 		state, server, err := o.lookUp(ctx, name)
 		if err != nil {
+			return err
+		}
+		if err := o.findMovableConsumers(ctx, state); err != nil {
 			return err
 		}
 		switch v := o.Accept.objections(state.MayGo(server.Label())); {
@@ -53,6 +56,24 @@ func (o *Operator) Drain(ctx context.Context, name string, force bool) error {
 func (o *Operator) warnOfMark() {
 	if o.marked != "" {
 		o.warnf(o.marked, "%s is left marked as draining: if it is not going to restart, take that back with natscout drain --cancel", o.marked)
+	}
+}
+
+// removeStaleMarks lets clients back onto the servers that have restarted since their drain.
+// Nobody else does that for a record that no registration keeps.
+func (o *Operator) removeStaleMarks(ctx context.Context, state cluster.State) {
+	for _, s := range state.Servers {
+		if s.StaleMark {
+			o.removeMark(ctx, s)
+		}
+	}
+}
+
+func (o *Operator) removeMark(ctx context.Context, server cluster.Server) {
+	if held, err := o.Mark(ctx, server, false); err != nil {
+		o.warnf(server.Name, "cannot remove the mark of %s: %v", server.Name, err)
+	} else if held {
+		o.report(Event{Kind: Cancelled, Server: server.Name, Message: "has restarted, and is no longer marked as draining"})
 	}
 }
 
@@ -92,6 +113,7 @@ func (o *Operator) drain(ctx context.Context, state cluster.State, server cluste
 	defer cancel()
 	began := time.Now()
 
+	o.removeStaleMarks(ctx, state)
 	// The clients move without the mark too, so a registry that is down or read-only holds up no restart.
 	if held, err := o.Mark(ctx, server, true); err != nil {
 		o.warnf(server.Name, "cannot mark %s as draining, so new clients may still come: %v", server.Name, err)

@@ -9,17 +9,50 @@ import (
 	"github.com/natscout/natscout/cmd/natscout/internal/cluster"
 )
 
-// evacuate moves the streams whose only replica is on a server, with their consumers. It asks
-// for each stream, since $JS.API.SERVER.EVACUATE needs 2.15 and takes the replicated ones too.
+// findMovableConsumers learns whose consumers can be moved without their streams, so that a
+// refusal comes before any change. That takes the account's login, and servers of 2.15 or later.
+func (o *Operator) findMovableConsumers(ctx context.Context, state cluster.State) error {
+	old := func(s cluster.Server) bool {
+		var major, minor int
+		_, _ = fmt.Sscanf(s.Version, "%d.%d", &major, &minor) // One that cannot be read counts as old.
+		return s.Answers() && slices.Compare([]int{major, minor}, []int{2, 15}) < 0
+	}
+	if !o.Accept.Evacuation || slices.ContainsFunc(state.Servers, old) {
+		return nil
+	}
+	conns, err := o.logIn(ctx)
+	defer conns.close()
+	o.Accept.consumersOf = map[string]bool{}
+	for account := range conns {
+		o.Accept.consumersOf[account] = true
+	}
+	return err
+}
+
+// evacuate moves the streams and consumers whose only replica is on a server. It asks
+// for each, since $JS.API.SERVER.EVACUATE needs 2.15 and takes the replicated ones too.
 func (o *Operator) evacuate(ctx context.Context, state cluster.State, server cluster.Server) error {
-	request, _ := json.Marshal(map[string]string{"server": server.Name, "cluster": server.Cluster}) // Strings always encode.
+	conns, err := o.logIn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conns.close()
+	move := func(g cluster.Group) error {
+		if g.Kind == cluster.KindStream {
+			request, _ := json.Marshal(map[string]string{"server": server.Name, "cluster": server.Cluster}) // Strings always encode.
+			return askJetStream(ctx, o.System.Conn().Conn, request, "ACCOUNT.STREAM.MOVE", g.Account, g.Stream)
+		}
+		request, _ := json.Marshal(map[string]string{"peer": server.Name})
+		return askJetStream(ctx, conns[g.Account], request, "CONSUMER.PEER.EVACUATE", g.Stream, g.Consumer)
+	}
+
 	var moving []cluster.Group
 	for _, g := range state.MayGo(server.Name).Offline {
-		if g.Kind != cluster.KindStream {
+		if !o.Accept.moves(g) {
 			continue
 		}
 		o.awaitTurn(ctx)
-		switch err := askJetStream(ctx, o.System.Conn().Conn, request, "ACCOUNT.STREAM.MOVE", g.Account, g.Stream); {
+		switch err := move(g); {
 		case err == nil:
 			moving = append(moving, g)
 		case o.Accept.Downtime && ctx.Err() == nil:
@@ -32,7 +65,7 @@ func (o *Operator) evacuate(ctx context.Context, state cluster.State, server clu
 		return nil
 	}
 
-	err := o.await(ctx, server.Name, server.Name+" is not drained", func() (string, error) {
+	err = o.await(ctx, server.Name, server.Name+" is not drained", func() (string, error) {
 		state, err := o.System.Read(ctx)
 		if err != nil {
 			return "", err
@@ -42,7 +75,9 @@ func (o *Operator) evacuate(ctx context.Context, state cluster.State, server clu
 		}
 		left := slices.DeleteFunc(state.Groups, func(g cluster.Group) bool {
 			_, held := g.Replica(server.Name)
-			moves := slices.ContainsFunc(moving, func(m cluster.Group) bool { return m.Account == g.Account && m.Stream == g.Stream })
+			moves := slices.ContainsFunc(moving, func(m cluster.Group) bool {
+				return m.Account == g.Account && m.Stream == g.Stream && (m.Kind == cluster.KindStream || m.Consumer == g.Consumer)
+			})
 			return !moves || g.ShortLived || !held && g.Leader != ""
 		})
 		if len(left) == 0 {

@@ -14,6 +14,7 @@ const (
 	Planned    Kind = "planned"
 	Step       Kind = "step"
 	Skipped    Kind = "skipped"
+	Started    Kind = "started"
 	Waiting    Kind = "waiting"
 	Marked     Kind = "marked"
 	Cancelled  Kind = "cancelled"

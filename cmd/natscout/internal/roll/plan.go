@@ -14,13 +14,18 @@ import (
 type Accept struct {
 	Evacuation bool // A stream with one replica is moved to another server.
 	Downtime   bool // A stream or a consumer with one or two replicas pauses.
+
+	consumersOf map[string]bool // It has the accounts whose one-replica consumers can be moved by themselves.
+}
+
+// moves reports whether a group with one replica is to be moved.
+func (a Accept) moves(g cluster.Group) bool {
+	return a.Evacuation && (g.Kind == cluster.KindStream || a.consumersOf[g.Account])
 }
 
 // objections returns what is left of a verdict after what is accepted.
 func (a Accept) objections(v cluster.Verdict) cluster.Verdict {
-	v.Offline = slices.DeleteFunc(slices.Clone(v.Offline), func(g cluster.Group) bool {
-		return a.Downtime || a.Evacuation && g.Kind == cluster.KindStream
-	})
+	v.Offline = slices.DeleteFunc(slices.Clone(v.Offline), func(g cluster.Group) bool { return a.Downtime || a.moves(g) })
 	v.NoQuorum = slices.DeleteFunc(slices.Clone(v.NoQuorum), func(g cluster.Group) bool {
 		return a.Downtime && needsAll(g) && !slices.ContainsFunc(g.Replicas, func(r cluster.Replica) bool { return !r.Current })
 	})
@@ -44,7 +49,10 @@ func explain(name string, v cluster.Verdict) string {
 		return name + " does not answer"
 	case slices.ContainsFunc(v.Offline, func(g cluster.Group) bool { return g.Kind == cluster.KindStream }):
 		return text + " (--evacuate moves such streams, and --allow-downtime accepts their pause)"
-	case len(v.Offline) > 0 || slices.ContainsFunc(v.NoQuorum, needsAll):
+	case len(v.Offline) > 0:
+		return text + " (--evacuate moves such consumers from nats-server 2.15 on, with their account's login in --account-creds" +
+			" or --account-user; or give them more replicas; or --allow-downtime accepts their pause)"
+	case slices.ContainsFunc(v.NoQuorum, needsAll):
 		return text + " (--allow-downtime accepts the pause of one or two replicas)"
 	}
 	return text
@@ -112,12 +120,12 @@ func (p plan) describe(state cluster.State) string {
 func (p plan) refusals(state cluster.State, accept Accept, goesOn bool) (reasons []string) {
 	for _, s := range state.Servers {
 		switch {
+		case s.LameDuck:
+			reasons = append(reasons, s.Name+" is in lame duck mode")
 		case !s.Answers():
 			reasons = append(reasons, s.Label()+" is away: "+s.Problem)
 		case s.Name == s.ID:
 			reasons = append(reasons, s.Name+" has no server_name, by which to know it after its restart")
-		case s.LameDuck:
-			reasons = append(reasons, s.Name+" is in lame duck mode")
 		case s.Draining && (!goesOn || len(p.left) == 0 || p.left[0] != s.Name):
 			reasons = append(reasons, s.Name+" is draining (restart it, or take that back with natscout drain --cancel)")
 		}
@@ -168,10 +176,10 @@ func unfit(state cluster.State, name string) string {
 	switch s, known := state.Server(name); {
 	case state.Current(name):
 		return ""
-	case !known || !s.Answers():
-		return name + " does not answer"
 	case s.LameDuck:
 		return name + " takes no clients"
+	case !known || !s.Answers():
+		return name + " does not answer"
 	}
 	behind, lag := state.Behind(name), uint64(0)
 	for _, g := range behind {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/cmd/natscout/internal/cluster"
+	"github.com/natscout/natscout/internal/address"
 )
 
 // Config describes one roll.
@@ -52,6 +53,9 @@ func (o *Operator) Roll(ctx context.Context, cfg Config) error {
 	if len(p.left) > 0 {
 		o.report(Event{Kind: Planned, Servers: slices.Clone(p.left), Message: p.describe(state)})
 	}
+	if err := o.findMovableConsumers(ctx, state); err != nil {
+		return err
+	}
 	if refusals := p.refusals(state, o.Accept, !cfg.Since.IsZero()); len(refusals) > 0 {
 		return fmt.Errorf("the roll cannot start:\n%s", strings.Join(refusals, "\n"))
 	}
@@ -63,7 +67,9 @@ func (o *Operator) Roll(ctx context.Context, cfg Config) error {
 		return nil
 	}
 
-	began := time.Now()
+	// The error says this too, but nobody reads that on a terminal that has closed.
+	began, since := time.Now(), p.since.UTC()
+	o.report(Event{Kind: Started, Since: since, Message: "if it stops, go on with --since " + since.Format(time.RFC3339Nano)})
 	if err := o.follow(ctx, &p, cfg); err != nil {
 		o.warnOfMark()
 		return &StoppedError{Done: p.done, Left: p.left, Since: p.since, Err: err}
@@ -103,9 +109,13 @@ func (o *Operator) follow(ctx context.Context, p *plan, cfg Config) error {
 	}
 
 	// A roll that goes on may have found its last server started, but not yet current.
-	_, err := o.awaitState(ctx, "", "the cluster is not whole", func(state cluster.State) string { return p.obstacles(state, o.Accept) })
-	if err != nil || cfg.NoEven {
+	state, err := o.awaitState(ctx, "", "the cluster is not whole", func(state cluster.State) string { return p.obstacles(state, o.Accept) })
+	if err != nil {
 		return err
+	}
+	o.removeStaleMarks(ctx, state)
+	if cfg.NoEven {
+		return nil
 	}
 	return o.evenOut(ctx)
 }
@@ -134,10 +144,8 @@ func (o *Operator) restart(ctx context.Context, old cluster.Server, run func(con
 	}
 	now, _ := state.Server(old.Name)
 	// A record that no registration keeps, as one written by hand, has its mark through a restart.
-	if now.Draining {
-		if _, err := o.Mark(ctx, now, false); err != nil {
-			o.warnf(old.Name, "cannot remove the mark of %s: %v", old.Name, err)
-		}
+	if now.Draining || now.StaleMark {
+		o.removeMark(ctx, now)
 	}
 	o.marked = ""
 	o.report(Event{Kind: Restarted, Server: old.Name, Message: fmt.Sprintf("is current after %s, with version %s", elapsed(began), now.Version)})
@@ -159,11 +167,14 @@ func (o *Operator) reportSteps(state cluster.State, p plan) {
 // ErrUnknownServer says that no server has the name that was asked for.
 var ErrUnknownServer = errors.New("no such server")
 
-// find returns the server with a name or a URL.
+// find returns the server with a name or, failing that, an address.
 func find(state cluster.State, name string) (cluster.Server, error) {
+	if s, known := state.Server(name); known {
+		return s, nil
+	}
 	var names []string
 	for _, s := range state.Servers {
-		if name != "" && (s.Name == name || s.URL == name) {
+		if name != "" && slices.Contains([]string{address.Key(s.URL), s.Record.Key()}, address.Key(name)) {
 			return s, nil
 		}
 		names = append(names, s.Label())
