@@ -6,8 +6,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -77,33 +75,8 @@ func Start(tb testing.TB, cfg Config) *Cluster {
 	for _, s := range c.servers {
 		s.Start()
 	}
-	c.form()
+	c.AwaitReady()
 	return c
-}
-
-// form waits until a new cluster is ready. On 2.10, about one new meta group in eight leaves a
-// server out for good, so such a server starts again with an empty store.
-func (c *Cluster) form() {
-	c.tb.Helper()
-	const joinTime = 3 * time.Second
-	nc := c.Connect(SystemLogin(), nats.ReconnectWait(10*time.Millisecond), nats.MaxReconnects(-1))
-	defer nc.Close()
-	ledSince := time.Now()
-	testbed.Eventually(c.tb, func() bool {
-		leader, missing := c.metaGroup(nc)
-		switch {
-		case leader == nil:
-			ledSince = time.Now()
-		case time.Since(ledSince) > joinTime:
-			for _, s := range missing {
-				s.Kill()
-				require.NoError(c.tb, os.RemoveAll(filepath.Join(s.dir, "jetstream")))
-				s.Start()
-			}
-			ledSince = time.Now()
-		}
-		return leader != nil && len(missing) == 0
-	}, "the cluster has no meta leader with current peers")
 }
 
 // Servers returns the servers in the order of their names, running or not.
@@ -154,19 +127,18 @@ func (c *Cluster) AwaitReady() *Server {
 	defer nc.Close()
 	var leader *Server
 	testbed.Eventually(c.tb, func() bool {
-		var missing []*Server
-		leader, missing = c.metaGroup(nc)
-		return leader != nil && len(missing) == 0
+		leader = c.readyLeader(nc)
+		return leader != nil
 	}, "the cluster has no meta leader with current peers")
 	return leader
 }
 
-// metaGroup returns the meta leader, or nil, and the running servers that are not its current peers.
-func (c *Cluster) metaGroup(nc *nats.Conn) (leader *Server, missing []*Server) {
+// readyLeader returns the meta leader if each running server is its current peer, and otherwise nil.
+func (c *Cluster) readyLeader(nc *nats.Conn) *Server {
 	// Only the leader answers, so the timeout is also the pause between questions.
 	reply, err := nc.Request("$SYS.REQ.SERVER.PING.JSZ", []byte(`{"leader_only":true}`), 250*time.Millisecond)
 	if err != nil {
-		return nil, nil
+		return nil
 	}
 	var jsz struct {
 		Data struct {
@@ -184,6 +156,8 @@ func (c *Cluster) metaGroup(nc *nats.Conn) (leader *Server, missing []*Server) {
 	for _, peer := range jsz.Data.Meta.Replicas {
 		ready[peer.Name] = peer.Current && !peer.Offline
 	}
-	missing = slices.DeleteFunc(c.Servers(), func(s *Server) bool { return !s.Running() || ready[s.name] })
-	return c.Server(jsz.Data.Meta.Leader), missing
+	if slices.ContainsFunc(c.servers, func(s *Server) bool { return s.Running() && !ready[s.name] }) {
+		return nil
+	}
+	return c.Server(jsz.Data.Meta.Leader)
 }

@@ -57,7 +57,13 @@ func (s *Server) Start() {
 	tb.Helper()
 	file := filepath.Join(s.dir, "server.conf")
 	require.NoError(tb, os.WriteFile(file, []byte(s.config()), 0o600))
-	process := program.Start(tb, exec.Command(s.cluster.program, "--config", file))
+	cmd := exec.Command(s.cluster.program, "--config", file)
+	if s.cluster.cfg.Version == Oldest {
+		// As 2.10 starts, the goroutine that sends for Raft can run before the system account is
+		// stored. That server then never joins a group. With one thread the goroutine has to wait.
+		cmd.Env = append(os.Environ(), "GOMAXPROCS=1")
+	}
+	process := program.Start(tb, cmd)
 	s.cluster.mu.Lock()
 	s.process = process
 	s.cluster.mu.Unlock()
@@ -102,7 +108,7 @@ listen: %q
 lame_duck_grace_period: "1s"
 lame_duck_duration: "30s"
 jetstream { store_dir: %q, max_memory_store: 1GB, max_file_store: 2GB }
-cluster { name: procbed, listen: %q, routes: [%s], pool_size: %d }
+cluster { name: procbed, listen: %q, routes: [%s] }
 system_account: ` + SystemAccount + `
 accounts {
   ` + SystemAccount + ` { users: [{ user: ` + SystemUser + `, password: "` + SystemPassword + `" }] }
@@ -119,18 +125,8 @@ func (s *Server) config() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var routes []string
-	for i, peer := range c.servers {
-		// A server drops the route to itself, and sizes a new meta group by those that remain.
-		// On 2.10 a group that starts one short may never take in the last server.
-		if peer == s {
-			peer = c.servers[(i+1)%len(c.servers)]
-		}
+	for _, peer := range c.servers {
 		routes = append(routes, fmt.Sprintf("%q", "nats://"+port.Addr(peer.routePort)))
 	}
-	// With pooled routes, about one new cluster of 2.10 in five leaves a server out of its meta group.
-	poolSize := 0
-	if c.cfg.Version == Oldest {
-		poolSize = -1
-	}
-	return fmt.Sprintf(configFormat, s.name, port.Addr(s.port), s.dir, port.Addr(s.routePort), strings.Join(routes, ", "), poolSize, extra)
+	return fmt.Sprintf(configFormat, s.name, port.Addr(s.port), s.dir, port.Addr(s.routePort), strings.Join(routes, ", "), extra)
 }
