@@ -130,7 +130,7 @@ func TestPublishesInFlightAsALeaderGoes(t *testing.T) {
 	}
 	versions, rolls, every := []procbed.Version{procbed.Current}, 1, 20*time.Millisecond
 	if *allRolls {
-		versions, rolls, every = procbed.Versions, 2, 2*time.Millisecond
+		versions, rolls, every = procbed.Versions, 4, time.Millisecond
 		ways["lame duck mode alone"] = func(b *rollBed) {
 			for _, s := range b.Servers() {
 				s.Restart()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/natscout/natscout/cmd/natscout/internal/cluster"
@@ -19,8 +18,6 @@ const (
 	// latecomerTime is how long a drain waits for clients that came after it began. Without a
 	// mark in a registry, they may never stop coming.
 	latecomerTime = 5 * time.Second
-	// batchTime is how long clients are told before they are counted again.
-	batchTime = time.Second
 )
 
 // The requests that make a server act on one client.
@@ -82,12 +79,11 @@ func (o *Operator) moveClients(ctx context.Context, server cluster.Server) (gone
 		if len(awaited) == 0 {
 			return "", nil
 		}
-		batch := max(1, int(float64(o.Rate.Limit())*batchTime.Seconds()))
-		told, tellErr := o.askFor(ctx, server.ID, tellVerb, tell[:min(batch, len(tell))])
-		for _, id := range told {
-			c.told[id] = time.Now()
+		told, tellErr := o.askFor(ctx, server.ID, tellVerb, firstBatch(o, tell))
+		for _, conn := range told {
+			c.told[conn.CID] = time.Now()
 		}
-		_, kickErr := o.askFor(ctx, server.ID, kickVerb, kick[:min(batch, len(kick))])
+		_, kickErr := o.askFor(ctx, server.ID, kickVerb, firstBatch(o, kick))
 		left := fmt.Sprintf("%s still has %s: %s", server.Name, count(len(awaited), "client"), nameSome(awaited))
 		if err := cmp.Or(tellErr, kickErr); err != nil {
 			left += "; " + err.Error()
@@ -110,29 +106,16 @@ func (o *Operator) moveClients(ctx context.Context, server cluster.Server) (gone
 	return len(c.first), nil
 }
 
-// askFor sends a server one request for each of conns, at the operator's rate. It returns the
-// clients that need not be asked for again, and one of the errors about the others.
-func (o *Operator) askFor(ctx context.Context, serverID, verb string, conns []cluster.Connection) (settled []uint64, failure error) {
-	var mu sync.Mutex // It guards the results.
-	var asking sync.WaitGroup
-	for _, conn := range conns {
-		if !o.awaitTurn(ctx) {
-			break
+// askFor sends a server one request for each of conns. It returns the clients that
+// need not be asked for again, and one of the errors about the others.
+func (o *Operator) askFor(ctx context.Context, serverID, verb string, conns []cluster.Connection) ([]cluster.Connection, error) {
+	return askEach(ctx, o, conns, func(conn cluster.Connection) error {
+		err := o.System.Ask(ctx, serverID, verb, map[string]uint64{"cid": conn.CID}, nil)
+		if verb == tellVerb && !conn.Movable {
+			return nil // The server refuses to tell a client that is too old to understand.
 		}
-		asking.Go(func() {
-			err := o.System.Ask(ctx, serverID, verb, map[string]uint64{"cid": conn.CID}, nil)
-			mu.Lock()
-			defer mu.Unlock()
-			// The server refuses to tell a client that is too old to understand.
-			if err == nil || verb == tellVerb && !conn.Movable {
-				settled = append(settled, conn.CID)
-			} else {
-				failure = err
-			}
-		})
-	}
-	asking.Wait()
-	return settled, failure
+		return err
+	})
 }
 
 // nameSome names the first three clients. A line break in a name would otherwise begin a line of an error.

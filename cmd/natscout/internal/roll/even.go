@@ -84,8 +84,9 @@ func (o *Operator) pass(ctx context.Context, servers []cluster.Server, move []cl
 			}
 		}
 		// A client may have closed meanwhile. If the request was lost, the next pass finds the client again.
-		if ids, _ := o.askFor(ctx, s.ID, tellVerb, conns); len(ids) > 0 {
-			told[s.ID] = ids
+		settled, _ := o.askFor(ctx, s.ID, tellVerb, conns)
+		for _, conn := range settled {
+			told[s.ID] = append(told[s.ID], conn.CID)
 		}
 	}
 

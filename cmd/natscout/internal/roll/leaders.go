@@ -66,6 +66,12 @@ func (o *Operator) handOver(ctx context.Context, server cluster.Server) (int, er
 	}
 	defer conns.close()
 
+	connFor := func(g cluster.Group) *nats.Conn {
+		if g.Kind == cluster.KindMeta {
+			return o.System.Conn().Conn
+		}
+		return conns[g.Account]
+	}
 	asked := map[cluster.GroupID]bool{}
 	var kept []cluster.Group
 	err = o.await(ctx, server.Name, server.Name+" is not drained", func() (string, error) {
@@ -74,24 +80,20 @@ func (o *Operator) handOver(ctx context.Context, server cluster.Server) (int, er
 			return "", err
 		}
 		var awaited []cluster.Group
-		var failure error
 		kept = nil
-		// The meta group is listed first and goes last, since no request is served during its election.
-		for _, g := range slices.Backward(transferable(state, server.Name)) {
-			conn := conns[g.Account]
-			if g.Kind == cluster.KindMeta {
-				conn = o.System.Conn().Conn
-			}
-			if conn == nil {
+		for _, g := range transferable(state, server.Name) {
+			if connFor(g) == nil {
 				kept = append(kept, g)
-				continue
-			}
-			awaited, asked[g.GroupID] = append(awaited, g), true
-			// After one failure the rest wait for the next look, or each might take its full time.
-			if failure == nil && o.awaitTurn(ctx) {
-				failure = stepDown(ctx, conn, g.GroupID)
+			} else {
+				awaited, asked[g.GroupID] = append(awaited, g), true
 			}
 		}
+		// The meta group is listed first and goes last, since no request is served during its election.
+		due := awaited
+		if len(due) > 1 && due[0].Kind == cluster.KindMeta {
+			due = due[1:]
+		}
+		_, failure := askEach(ctx, o, firstBatch(o, due), func(g cluster.Group) error { return stepDown(ctx, connFor(g), g.GroupID) })
 		// An election can go to this server again.
 		for _, g := range state.Groups {
 			if asked[g.GroupID] && g.Leader == "" {
@@ -107,7 +109,6 @@ func (o *Operator) handOver(ctx context.Context, server cluster.Server) (int, er
 		return fmt.Sprintf("%s is handing over %s", server.Name, cluster.Names(awaited)), nil
 	})
 	if err == nil && len(kept) > 0 {
-		slices.Reverse(kept)
 		message := fmt.Sprintf("leaves %s to lame duck mode, for want of a login: %s", count(len(kept), "leadership"), cluster.Names(kept))
 		o.report(Event{Kind: Staying, Server: server.Name, Message: message})
 	}

@@ -106,11 +106,6 @@ func cause(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// awaitTurn waits until the rate allows one more request, and reports whether ctx is still live.
-func (o *Operator) awaitTurn(ctx context.Context) bool {
-	return backoff.Sleep(ctx, o.Rate.Reserve().Delay()) && ctx.Err() == nil
-}
-
 func count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
