@@ -191,6 +191,37 @@ func TestARequestForAConsumerThatIsLostIsSentAgain(t *testing.T) {
 	dropper.awaitLoss(t)
 }
 
+// A real meta group gives this answer only once it is ten seconds old, and then for milliseconds.
+func TestAReaderStartsThoughItsRequestMeetsAnElection(t *testing.T) {
+	s := testbed.StartServer(t)
+	api, err := nats.Connect(s.URL())
+	require.NoError(t, err)
+	defer api.Close()
+	var electing atomic.Bool
+	_, err = api.Subscribe("$JS.API.CONSUMER.CREATE.>", func(m *nats.Msg) {
+		reply := `{"name":"c"}`
+		if wasElecting := electing.Swap(false); wasElecting {
+			reply = `{"error":{"code":503,"err_code":10008}}`
+		}
+		assert.NoError(t, m.Respond([]byte(reply)))
+	})
+	require.NoError(t, err)
+	require.NoError(t, api.Flush())
+	start := func(nc *nats.Conn) error {
+		electing.Store(true)
+		js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(testbed.Patience))
+		require.NoError(t, err)
+		_, err = js.CreateConsumer(t.Context(), "s", jetstream.ConsumerConfig{Name: "c", AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true})
+		return err
+	}
+
+	require.ErrorIs(t, start(api), &jetstream.APIError{ErrorCode: 10008}, "the control")
+	c, err := natsconn.ConnectURL(s.URL())
+	require.NoError(t, err)
+	defer c.Close()
+	require.NoError(t, start(c.Conn))
+}
+
 func TestAPullThatIsLostIsSentAgain(t *testing.T) {
 	cluster, _, js := onStream(t)
 	_, err := js.CreateConsumer(t.Context(), "s", jetstream.ConsumerConfig{Durable: "c", AckWait: time.Hour})

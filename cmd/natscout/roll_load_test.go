@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -107,10 +108,9 @@ func rollUnderLoad(t *testing.T, servers procbed.Config) {
 			assert.Zero(t, r.Missed, "%s: %s", name, r)
 		}
 		for _, r := range slices.Concat(report.Readers, report.Writers) {
-			// A leader that steps down drops the requests that it has not answered, whoever has sent
+			// A leader that steps down drops the publishes that it has not answered, whoever has sent
 			// them. TestPublishesInFlightAsALeaderGoes counts those, and the log above shows these.
-			asksALeader := slices.Contains([]string{"Publish", "PublishAsync", "object read"}, r.Name)
-			if *allRolls && !asksALeader {
+			if *allRolls && !strings.HasPrefix(r.Name, "Publish") {
 				assert.LessOrEqual(t, r.Stall, 2*time.Second, "%s: %s", name, r)
 				assert.Zero(t, r.Failed, "%s: %s", name, r)
 			}

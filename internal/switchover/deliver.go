@@ -166,11 +166,11 @@ func (c *Conn) deliver(l *link, s *subscription, f *proto.Frame) bool {
 		return false
 	}
 	c.noteReply(f)
-	if c.readers.AwaitsReply() && !f.Partial {
-		c.stepReaders(readers.Replied{Frame: f})
-	}
 	var do readers.Actions
-	if s != nil && c.readers.Follows(s.subject) {
+	if c.readers.AwaitsReply() && !f.Partial {
+		do = c.stepReaders(readers.Replied{Frame: f})
+	}
+	if !do.Hide && s != nil && c.readers.Follows(s.subject) {
 		do = c.stepReaders(readers.Received{Inbox: s.subject, Frame: f})
 	}
 	if do.Hide {

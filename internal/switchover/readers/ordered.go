@@ -24,8 +24,9 @@ const (
 	createTime = 2 * time.Second
 )
 
-// JetStream's codes for two of its errors.
+// JetStream's codes for some of its errors.
 const (
+	errNoMetaLeader     = 10008
 	errConsumerNotFound = 10014
 	errStreamNotFound   = 10059
 )
@@ -184,8 +185,15 @@ func (m *Machine) onCreateReply(f *proto.Frame) {
 	if c == nil {
 		return
 	}
-	delete(m.creating, c.ordered.reply)
 	info, ok := parseInfo(f.Data())
+	// Every server says this during the meta group's election, so the request counts as lost.
+	// If the next meets the same, it is no hand-over, and the client has to know.
+	if info.Error != nil && info.Error.Code == errNoMetaLeader && !c.ordered.repeated {
+		m.do.Hide, c.failedAt, c.ordered.stepAt = true, m.now, m.now.Add(longPause)
+		m.wake(c.ordered.stepAt)
+		return
+	}
+	delete(m.creating, c.ordered.reply)
 	// One that has delivered already was there before, and may have other readers.
 	if !ok || len(info.Cluster.Replicas) > 0 || info.Delivered.Consumer > 0 && len(c.lastAck) == 0 {
 		m.dropConsumer(c)

@@ -16,8 +16,9 @@ const (
 	createReply = `{"name":"c","delivered":{"stream_seq":20}}`
 )
 
-func (b *bench) reply(body string) {
-	b.step(Replied{frame("MSG reply 9 %d\r\n%s\r\n", len(body), body)})
+// reply reports whether the client gets it.
+func (b *bench) reply(body string) bool {
+	return !b.step(Replied{frame("MSG reply 9 %d\r\n%s\r\n", len(body), body)}).Hide
 }
 
 // recreation plays the cluster's part in one, and returns the request for the consumer.
@@ -129,6 +130,21 @@ func TestALostRequestForAConsumerIsRepeatedAndThenMadeAnew(t *testing.T) {
 	b.pass(maxCreateTime)
 	assert.False(t, b.AwaitsReply())
 	assert.Empty(t, b.consumers)
+}
+
+func TestARequestForAConsumerThatMeetsAnElectionIsRepeatedOnce(t *testing.T) {
+	const noLeader = `{"error":{"err_code":10008}}`
+	for _, second := range []string{createReply, noLeader} {
+		b := newBench()
+		b.request("CREATE.s.c", "reply", orderedPull)
+		assert.False(t, b.reply(noLeader))
+		assert.False(t, b.reply(noLeader), "each server answers")
+		b.pass(longPause)
+		require.Equal(t, []string{"$JS.API.CONSUMER.CREATE.s.c reply " + orderedPull}, b.take())
+		assert.True(t, b.reply(second))
+		b.pass(time.Minute)
+		assert.Empty(t, b.take())
+	}
 }
 
 func TestADeletedConsumerThatReturnsWithItsServerIsNotHeard(t *testing.T) {
