@@ -64,6 +64,9 @@ func (w WebSocket) MarshalJSON() ([]byte, error) { return json.Marshal(w.String(
 // Proxy is an HTTP proxy that opens a tunnel to a server of any scheme, with
 // CONNECT. It is given the server's name unresolved. However a Proxy is
 // printed, logged or marshalled, its credentials are hidden.
+//
+// TLS to the server runs from end to end inside the tunnel. The environment's proxy
+// variables are not used, so set URL to os.Getenv("HTTPS_PROXY") if you want that one.
 type Proxy struct {
 	// URL is http://host:port or https://host:port; a bare address means http.
 	// It may hold the credentials. If it is empty, no proxy is used.

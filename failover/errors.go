@@ -57,7 +57,7 @@ func (e *AttemptError) Error() string {
 func (e *AttemptError) Unwrap() error { return e.Err }
 
 // StatusError is the HTTP status with which a proxy refused a tunnel, or a
-// server or its front door refused a WebSocket.
+// server or its front door refused a WebSocket. Redirects are not followed.
 type StatusError struct {
 	Code int
 }

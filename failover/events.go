@@ -10,6 +10,15 @@ import (
 // Event is something that happened to a connection. Switch on its type, which
 // is one of this package's structs and not a pointer. Expect types that you do
 // not know: later versions add some.
+//
+//   - [Attempted]: an attempt has ended.
+//   - [Connected], [Disconnected]: a server has come into use, or was lost.
+//   - [Moved], [Stayed]: a planned move was made, or could not be.
+//   - [HealthChanged]: a check has begun to fail, or passes again.
+//   - [ListChanged], [ListWarning]: a list has changed, or has a flaw.
+//   - [BackendStale], [BackendRecovered]: a backend has failed, or works again.
+//   - [Escalated]: a round has found no server.
+//   - [Dropped]: the receiver has fallen behind, and missed events.
 type Event interface {
 	// String describes the event in one line.
 	String() string

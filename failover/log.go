@@ -13,6 +13,10 @@ import (
 )
 
 // LogRecord returns the record that Config.Logger gets for an event at time t.
+//
+// The level is Warn for a failure, a loss, a flaw in a list, a backoff and a move
+// with a Fallback. It is Error for giving up, and Debug for an attempt that has
+// succeeded or was abandoned. All else is Info.
 func LogRecord(e Event, t time.Time) slog.Record {
 	r := e.describe()
 	out := slog.NewRecord(t, r.level, r.message, 0)

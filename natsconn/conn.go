@@ -19,7 +19,10 @@ import (
 // whatever wants one, such as jetstream.New; closing either closes both.
 //
 // nats.go sees neither the server list nor the TLS session, so Conn overrides
-// the methods that tell of them.
+// the methods that tell of them. Handlers get the inner connection, which lacks
+// those. Its ConnectedUrl has the right host and port, but always the scheme nats.
+// Its pool holds one server, and its ForceReconnect does not cut a backoff short.
+// Do not call its SetServerPool, or connect again with its Opts.
 //
 // In two rare cases it differs from a plain connection. A server that sends garbage with no
 // line end is left at the next line end or after Config.DeadAfter, and not at once. And under

@@ -1,8 +1,3 @@
-// Package natsconn opens an ordinary *nats.Conn that stays online while the
-// servers under it come, go and change address.
-//
-// It links no etcd, Consul or nats-server code: a program pays only for the
-// backends that it imports.
 package natsconn
 
 import (

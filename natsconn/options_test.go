@@ -19,7 +19,7 @@ import (
 )
 
 // A field that a new nats.go brings must be looked at, and then named here and
-// in docs/go.md.
+// in doc.go.
 func TestEveryOptionIsClassified(t *testing.T) {
 	t.Parallel()
 	const (

@@ -35,6 +35,9 @@ import (
 //
 // [Prefer], [PreferZone], [Nearest] and [Filter] never call next without candidates. So a
 // selector that finds servers by itself must be the outermost.
+//
+// On [ReasonRebalance], give the same answer while nothing has changed, or the
+// connection keeps moving. Return Attempt.Current, or draw from Attempt.Seed.
 type Selector interface {
 	Select(ctx context.Context, a Attempt) (discovery.Server, error)
 }

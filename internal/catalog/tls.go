@@ -18,6 +18,10 @@ import (
 // This file decides which servers must use TLS although their own record does not say so.
 // The catalog gives those the scheme tls or wss, so whatever dials, shows or copies a
 // server needs no rule of its own.
+//
+// Gossip, the refresher and a selector may say nats:// if any backend's first list did.
+// Without backends, the first answer or pick is the first list. A reload starts a fixed
+// list anew, but not that of a registry whose backend keeps its name.
 
 // firstList is what the first list of a source said of TLS.
 type firstList struct {

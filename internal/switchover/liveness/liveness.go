@@ -1,6 +1,10 @@
 // Package liveness decides when a link's server is pinged, when it counts as silent, and when
 // as dead. Any byte from the server is a sign of life.
 //
+// The kernel's TCP_USER_TIMEOUT cannot do this job. It does not notice a stopped process,
+// whose kernel goes on acknowledging, and it can close the socket to a live peer that
+// reads slowly.
+//
 // A [Machine] does no I/O and has no clock. It is told what the link has done since it last
 // looked, so that no message has to pass through it.
 package liveness
