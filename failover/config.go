@@ -94,7 +94,8 @@ type Config struct {
 	// hangs up.
 	NoAutoMove bool
 	// MoveWindow is the time over which a fleet's automatic moves, and their
-	// retries, are spread. The default is 2s.
+	// retries, are spread. The default is 2s. A second lame duck notice from one
+	// server ends the wait.
 	MoveWindow time.Duration
 	// NoOverlap makes a planned move hand its subscriptions over, which loses
 	// the deliveries of about a round trip, and send no probes. By default they

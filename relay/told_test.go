@@ -32,3 +32,20 @@ func TestLameDuckModeForOneClientMovesOnlyItAndCountsAgainstNoServer(t *testing.
 	assert.Equal(t, 1, second.NumClients())
 	assert.Empty(t, moves)
 }
+
+func TestASecondLameDuckNoticeEndsTheWaitForAMove(t *testing.T) {
+	servers := testbed.StartCluster(t, 2).Servers()
+	first, second := servers[0], servers[1]
+	cfg := inOrder(at(first.URL(), nil), at(second.URL(), nil))
+	cfg.MoveWindow = 100_000 * time.Hour
+	moves := events[failover.Moved](&cfg)
+	told := stock(t, listen(t, relay.Config{Upstream: cfg}).URL())
+	id, err := told.GetClientID()
+	require.NoError(t, err)
+
+	require.NoError(t, first.LDMClientByID(id))
+	servedBy(t, told, first)
+	require.Empty(t, moves)
+	require.NoError(t, first.LDMClientByID(id))
+	assert.Equal(t, second.URL(), testbed.Receive(t, moves).To.URL)
+}

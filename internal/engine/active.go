@@ -129,6 +129,11 @@ func (s *Session) readInfo(quiet bool) {
 	if a.lameDuck {
 		a.raise(selector.ReasonLameDuck, time.Now())
 	}
+	// A server sends one notice by itself. So a second means that a drain has given way to the
+	// real lame duck mode, or that whoever sends them sets the pace.
+	if info.NoticeRepeated {
+		a.amend(func(g *agenda) { g.skipWindow(time.Now()) })
+	}
 }
 
 // end records that the stream has ended or moved on. It returns once that is done.

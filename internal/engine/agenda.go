@@ -95,6 +95,14 @@ func (g agenda) hurry(at time.Time) {
 	}
 }
 
+// skipWindow makes the first try to leave a server in lame duck mode due. A pause after a
+// failed try stays as it is.
+func (g agenda) skipWindow(now time.Time) {
+	if r := g.standing(selector.ReasonLameDuck); r != nil && r.tries == 0 {
+		r.at = now
+	}
+}
+
 // next returns the most urgent reason that is due or, if none is, the first that will be.
 // It reports false for an empty agenda.
 func (g agenda) next(now time.Time) (reason, bool) {

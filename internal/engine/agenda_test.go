@@ -24,6 +24,7 @@ func TestWhichReasonIsDue(t *testing.T) {
 		return func(g *agenda) { g.postpone(reason{kind: kind, at: second(retry), tries: 1}) }
 	}
 	hurry := func(at int64) step { return func(g *agenda) { g.hurry(second(at)) } }
+	skipWindow := func(g *agenda) { g.skipWindow(second(now)) }
 	req := new(request)
 	ask := func(kind selector.Reason) step {
 		return func(g *agenda) { *g = append(*g, reason{kind: kind, at: second(0), request: req}) }
@@ -51,6 +52,8 @@ func TestWhichReasonIsDue(t *testing.T) {
 		"a new list hurries a retry":               {[]step{raise(lameDuck, 1), fail(lameDuck, 20), hurry(11), hurry(12)}, lameDuck, 11},
 		"a new list does not hurry a first try":    {[]step{raise(draining, 12), hurry(11)}, draining, 12},
 		"a new list does not hurry a sick server":  {[]step{raise(unhealthy, 1), fail(unhealthy, 20), hurry(11)}, unhealthy, 20},
+		"a second notice ends the window":          {[]step{raise(lameDuck, 12), skipWindow}, lameDuck, now},
+		"a second notice does not end a pause":     {[]step{raise(lameDuck, 1), fail(lameDuck, 20), skipWindow}, lameDuck, 20},
 		"a request is not withdrawn":               {[]step{ask(unhealthy), raise(lameDuck, 1), withdraw(unhealthy), (*agenda).withdrawAll}, unhealthy, 0},
 		"a cancelled request":                      {[]step{ask(requested), raise(renewal, 30), cancel}, renewal, 30},
 	} {

@@ -20,6 +20,8 @@ type Info struct {
 	Accepted    bool     `json:"connect_info"`
 	// Relay is the ID of the natscout relay that has passed the INFO on, if one has.
 	Relay string `json:"natscout_relay"`
+	// NoticeRepeated says that the server has sent more than one lame duck notice. Inherit sets it.
+	NoticeRepeated bool `json:"-"`
 	// JSON is the argument as it was sent.
 	JSON []byte `json:"-"`
 }
@@ -36,6 +38,7 @@ func ParseInfo(arg []byte) (Info, error) {
 // Inherit takes from an earlier INFO of the same server the lists that i lacks,
 // and its lame duck mode. It leaves JSON as it is.
 func (i *Info) Inherit(earlier Info) {
+	i.NoticeRepeated = i.LameDuckMode && earlier.LameDuckMode || earlier.NoticeRepeated
 	i.LameDuckMode = i.LameDuckMode || earlier.LameDuckMode
 	if len(i.ConnectURLs) == 0 {
 		i.ConnectURLs = earlier.ConnectURLs
