@@ -1,7 +1,6 @@
 package natscouttest
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -27,13 +26,11 @@ const (
 // is started first, and one that is paused or cut off ends the test.
 //
 // As in "natscout roll", the clients that natscout moves are told first, and have up to
-// 10 s to leave. Any other client is closed 100 ms after it is told, and has up to 3 s to
-// reconnect before the roll goes on. Neither wait lasts longer than the clients need.
+// 10 s to leave. They are told twice, so that they do not wait out their MoveWindow. Any other
+// client is closed 100 ms after it is told, and has up to 3 s to reconnect before the roll
+// goes on. Neither wait lasts longer than the clients need.
 //
-// A roll waits out natscout's MoveWindow, 2 s by default. It does so once if some
-// server has none of natscout's clients, and otherwise twice. Lower it for a quicker test.
-// JetStream adds about a second for each server, in which its replicas catch up.
-// Most clients end up on the server that was restarted first.
+// Each server takes about half a second, or one to two seconds with JetStream.
 func (c *Cluster) Roll() {
 	c.t.Helper()
 	c.roll((*Server).startInPlace)
@@ -47,84 +44,52 @@ func (c *Cluster) Replace() {
 	c.roll((*Server).startAtNewAddress)
 }
 
-// roll restarts one server, and then drains all the others at once. So no client can move
-// to a server that has yet to go, and wait out another MoveWindow there.
 func (c *Cluster) roll(start func(*Server)) {
 	c.t.Helper()
 	if i := slices.IndexFunc(c.servers, (*Server).isIsolated); i >= 0 {
 		c.t.Fatalf("natscouttest: %s is paused or cut off: call Resume or Rejoin before Roll or Replace", c.servers[i].name)
 	}
-	order := c.emptiestFirst()
-	for _, group := range [][]*Server{order[:1], order[1:]} {
-		d := c.startDrain(group)
-		for _, s := range group {
-			c.awaitSettled() // The last server catches up while the clients move.
-			d.awaitEmpty(s)
-			staying := c.countStaying()
-			s.stopThroughLameDuck()
-			start(s)
-			embedded.Within(returnLimit, func() bool { return c.countStaying() >= staying })
-		}
+	killed := slices.DeleteFunc(c.Servers(), func(s *Server) bool { return !s.killed })
+	running := slices.DeleteFunc(c.Servers(), func(s *Server) bool { return s.killed })
+	for _, s := range killed {
+		start(s)
+	}
+	for _, s := range running {
+		s.drain()
+		c.awaitSettled() // The last server has been catching up while the clients moved.
+		staying := c.countStaying()
+		s.stopThroughLameDuck()
+		start(s)
+		embedded.Within(returnLimit, func() bool { return c.countStaying() >= staying })
 	}
 	c.awaitSettled()
 }
 
-// emptiestFirst orders the servers by how many clients would have to move, after the killed ones.
-func (c *Cluster) emptiestFirst() []*Server {
-	load := map[*Server]int{}
-	for _, s := range c.servers {
-		if !s.killed {
-			leaving, _ := s.clients()
-			load[s] = 1 + len(leaving)
+// drain keeps new clients away, and waits until natscout's have left.
+func (s *Server) drain() {
+	s.proxy.Refuse()
+	s.draining = true
+	s.cluster.list()
+	if len(s.cluster.servers) == 1 {
+		return // There is nowhere to go.
+	}
+	notices := map[uint64]int{} // by the connection's ID
+	embedded.Within(moveLimit, func() bool {
+		leaving, _ := s.clients()
+		for _, id := range leaving {
+			if notices[id] == 2 {
+				continue
+			}
+			// One that is still logging in cannot be told, and is tried again.
+			if err := s.node.LDMClientByID(id); err == nil {
+				notices[id]++
+			}
 		}
-	}
-	return slices.SortedStableFunc(slices.Values(c.servers), func(a, b *Server) int { return cmp.Compare(load[a], load[b]) })
+		return len(leaving) == 0
+	})
 }
 
-// drain moves natscout's clients off some servers.
-type drain struct {
-	deadline time.Time
-	told     map[*Server][]uint64 // the IDs of the connections that have had the notice
-}
-
-func (c *Cluster) startDrain(servers []*Server) *drain {
-	d := &drain{told: map[*Server][]uint64{}}
-	if len(c.servers) > 1 { // Otherwise there is nowhere to go, and so nothing to wait for.
-		d.deadline = time.Now().Add(moveLimit)
-	}
-	for _, s := range servers {
-		s.proxy.Refuse()
-		s.draining = true
-	}
-	c.list()
-	for _, s := range servers {
-		d.tell(s)
-	}
-	return d
-}
-
-// tell sends a lame duck notice to each client that will leave s and has had none, and
-// returns how many have yet to leave.
-func (d *drain) tell(s *Server) int {
-	leaving, _ := s.clients()
-	for _, id := range leaving {
-		// One that is still logging in cannot be told, and is tried again.
-		if !slices.Contains(d.told[s], id) && s.node.LDMClientByID(id) == nil {
-			d.told[s] = append(d.told[s], id)
-		}
-	}
-	return len(leaving)
-}
-
-func (d *drain) awaitEmpty(s *Server) {
-	embedded.Within(time.Until(d.deadline), func() bool { return d.tell(s) == 0 })
-}
-
-// stopThroughLameDuck does nothing to a killed server.
 func (s *Server) stopThroughLameDuck() {
-	if s.killed {
-		return
-	}
 	if !s.node.Leads() {
 		s.node.StopGracefully()
 		return
