@@ -2,6 +2,7 @@ package move
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -35,14 +36,7 @@ func (m *Machine) swap() {
 // afterSwap follows each event. It ends the move once no copy is expected, so that a message
 // which is published after that is never taken for one.
 func (m *Machine) afterSwap() {
-	wake := m.now.Add(time.Hour)
-	// passed reports whether t has come, and otherwise asks for a tick at that time.
-	passed := func(t time.Time) bool {
-		if m.now.Before(t) {
-			wake = earlier(wake, t)
-		}
-		return !m.now.Before(t)
-	}
+	passed := func(t time.Time) bool { return !m.now.Before(t) }
 	patience := maxLag
 	if !m.compares {
 		patience = skew + m.ledger.lag
@@ -65,8 +59,27 @@ func (m *Machine) afterSwap() {
 		m.ledger.cutKept(m.now)
 	}
 	m.do.Finish = o.step == left && (m.ledger.expected == 0 || passed(o.leftAt.Add(patience)))
-	if !wake.Equal(o.wakeAt) && wake.Sub(m.now) < time.Hour {
-		o.wakeAt, m.do.Wake = wake, wake
+	m.wakeAfterSwap(patience)
+}
+
+// wakeAfterSwap asks for a tick at the first time for which the move still waits.
+func (m *Machine) wakeAfterSwap(patience time.Duration) {
+	o := &m.old
+	var due []time.Time
+	if m.state == Swapped {
+		due = append(due, o.swappedAt.Add(patience))
+	}
+	if o.step == keeping {
+		due = append(due, m.keepUntil())
+	}
+	if o.step == left && !m.do.Finish {
+		due = append(due, o.leftAt.Add(patience))
+	}
+	if len(due) == 0 {
+		return
+	}
+	if first := slices.MinFunc(due, time.Time.Compare); !first.Equal(o.wakeAt) {
+		o.wakeAt, m.do.Wake = first, first
 	}
 }
 
