@@ -44,6 +44,7 @@ type Cluster struct {
 	t       testing.TB
 	ca      *embedded.CA // nil without TLS
 	mesh    *embedded.SplitCluster
+	opts    []embedded.Option // what the Config asks of every server
 	servers []*Server
 	backend discoverytest.Backend
 
@@ -58,26 +59,27 @@ func NewCluster(t testing.TB, cfg Config) *Cluster {
 		t.Fatalf("natscouttest: Config.Servers is %d, and must not be negative", cfg.Servers)
 	}
 	c, size := &Cluster{t: t}, cmp.Or(cfg.Servers, 3)
-	opts := []embedded.Option{embedded.LameDuckGrace(closeGrace), func(o *server.Options) {
-		s := &Server{cluster: c}
-		s.advertiseNewProxy(o)
-		c.servers = append(c.servers, s)
-	}}
+	c.opts = []embedded.Option{embedded.LameDuckGrace(closeGrace)}
 	if size == 1 {
 		// JetStream refuses to run in a cluster that has no routes.
-		opts = append(opts, func(o *server.Options) { o.Cluster = server.ClusterOpts{} })
+		c.opts = append(c.opts, func(o *server.Options) { o.Cluster = server.ClusterOpts{} })
 	}
 	if cfg.JetStream {
-		opts = append(opts, embedded.JetStream(t))
+		c.opts = append(c.opts, embedded.JetStream(t))
 	}
 	if cfg.TLS {
 		c.ca = embedded.NewCA(t)
-		opts = append(opts, embedded.TLS(c.ca.ServerConfig()))
+		c.opts = append(c.opts, embedded.TLS(c.ca.ServerConfig()))
 	}
 	if cfg.Options != nil {
-		opts = append(opts, cfg.Options)
+		c.opts = append(c.opts, cfg.Options)
 	}
-	c.mesh = embedded.StartSplitCluster(t, size, opts...)
+	enlist := func(o *server.Options) {
+		s := &Server{cluster: c}
+		s.advertiseNewProxy(o)
+		c.servers = append(c.servers, s)
+	}
+	c.mesh = embedded.StartSplitCluster(t, size, append([]embedded.Option{enlist}, c.opts...)...)
 	for i, s := range c.servers {
 		s.node, s.name = c.mesh.Nodes[i], c.mesh.Nodes[i].Name()
 		s.proxy.Reopen()
@@ -134,6 +136,20 @@ func (c *Cluster) Server(name string) *Server {
 	return c.servers[i]
 }
 
+// AddBystander starts a further server, and returns its URL. It is for the other end of a
+// test's traffic, so that whatever goes missing is the doing of the client being tested.
+// It has no JetStream of its own and is never restarted. No client learns of it, and it is
+// not among [Cluster.Servers]. The cluster must have two servers or more, and none of them
+// killed, paused or cut off.
+func (c *Cluster) AddBystander() string {
+	c.t.Helper()
+	if len(c.servers) == 1 || len(c.reachable()) < len(c.mesh.Nodes) {
+		c.t.Fatalf("natscouttest: AddBystander needs two servers or more, and none killed, paused or cut off")
+	}
+	standBy := func(o *server.Options) { o.JetStream, o.Cluster.NoAdvertise = false, true }
+	return c.mesh.Add(append(slices.Clone(c.opts), standBy)...).ClientURL()
+}
+
 // list brings the backend up to date.
 func (c *Cluster) list() {
 	var listed []discovery.Server
@@ -156,14 +172,14 @@ func (c *Cluster) applyFaults() {
 	c.mesh.Isolate(isolated...)
 }
 
-// reachable returns the nodes that are neither killed, paused nor cut off.
+// reachable returns the nodes that are neither killed, paused nor cut off, with the bystanders.
 func (c *Cluster) reachable() (nodes []*embedded.Server) {
 	for _, s := range c.servers {
 		if !s.killed && !s.isIsolated() {
 			nodes = append(nodes, s.node)
 		}
 	}
-	return nodes
+	return append(nodes, c.mesh.Nodes[len(c.servers):]...)
 }
 
 // awaitSettled waits until the servers that can reach each other do. If that is all of
@@ -172,7 +188,7 @@ func (c *Cluster) awaitSettled() {
 	c.t.Helper()
 	nodes := c.reachable()
 	c.mesh.AwaitMeshOf(c.t, nodes)
-	if len(nodes) == len(c.servers) {
+	if len(nodes) == len(c.mesh.Nodes) {
 		c.mesh.AwaitCurrent()
 	}
 }

@@ -66,6 +66,57 @@ func TestKillGivesNoWarningAndRestartUndoesIt(t *testing.T) {
 	awaitReply(t, connectPlain(t, s.URL()), connectPlain(t, c.Server("n2").URL()))
 }
 
+func TestLameDuckKeepsClientsForItsGraceAndReplaceGivesANewAddress(t *testing.T) {
+	t.Parallel()
+	c := natscouttest.NewCluster(t, natscouttest.Config{Options: testbed.LameDuckGrace(time.Second)})
+	s, told := c.Server("n1"), make(chan string, 1)
+	url, backend := s.URL(), discovery.RefreshFrom(c.Backend())
+	nc := connectPlain(t, url, nats.NoReconnect(), nats.LameDuckModeHandler(func(nc *nats.Conn) {
+		listed, err := backend.Refresh(t.Context(), discovery.RefreshRequest{})
+		assert.NoError(t, err)
+		assert.Contains(t, listed, discovery.Server{URL: url, Name: "n1"}, "the backend gives no warning")
+		told <- nc.ConnectedServerId()
+	}))
+	old, start := s.Embedded(), time.Now()
+
+	s.LameDuck()
+	assert.GreaterOrEqual(t, time.Since(start), time.Second)
+	assert.Equal(t, old.ID(), testbed.Receive(t, told))
+	assert.False(t, old.Running())
+	testbed.Eventually(t, nc.IsClosed)
+	assert.NotContains(t, listedURL(t, c), url)
+
+	s.Replace()
+	assert.Equal(t, c.URL(), listedURL(t, c))
+	assert.Equal(t, s.Embedded().ID(), connectPlain(t, s.URL()).ConnectedServerId())
+	_, err := nats.Connect(url)
+	require.ErrorIs(t, err, nats.ErrNoServers)
+}
+
+func TestABystanderIsHiddenAndOutlastsARoll(t *testing.T) {
+	t.Parallel()
+	c := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, TLS: true})
+	trust, before := nats.Secure(c.TLSConfig()), c.URL()
+	bystander := connectPlain(t, c.AddBystander(), trust, nats.NoReconnect())
+	js := createStream(t, bystander, 3)
+
+	c.Roll()
+	assert.Equal(t, before, listedURL(t, c))
+	_, err := js.Publish(t.Context(), "orders", nil)
+	require.NoError(t, err)
+	nc := connectPlain(t, c.Server("n1").URL(), trust)
+	awaitReply(t, bystander, nc)
+	assert.ElementsMatch(t, strings.Split(before, ","), nc.Servers())
+
+	sub, err := nc.SubscribeSync("news")
+	require.NoError(t, err)
+	awaitReply(t, bystander, nc)
+	c.Server("n1").CutOff()
+	require.NoError(t, bystander.Publish("news", nil))
+	_, err = sub.NextMsg(silence)
+	require.ErrorIs(t, err, nats.ErrTimeout)
+}
+
 func TestPauseAndCutOffHoldMessagesUntilBothAreUndone(t *testing.T) {
 	t.Parallel()
 	c := natscouttest.NewCluster(t, natscouttest.Config{})
@@ -123,6 +174,12 @@ func TestMisuseEndsTheTestWithItsCause(t *testing.T) {
 	for want, body := range map[string]func(testing.TB){
 		"Config.Servers is -1":    func(t testing.TB) { natscouttest.NewCluster(t, natscouttest.Config{Servers: -1}) },
 		`no server is named "n4"`: func(t testing.TB) { natscouttest.NewCluster(t, natscouttest.Config{}).Server("n4") },
+		"needs two servers":       func(t testing.TB) { natscouttest.NewCluster(t, natscouttest.Config{Servers: 1}).AddBystander() },
+		"none killed": func(t testing.TB) {
+			c := natscouttest.NewCluster(t, natscouttest.Config{})
+			c.Server("n2").Kill()
+			c.AddBystander()
+		},
 		"max_payload": func(t testing.TB) {
 			natscouttest.NewCluster(t, natscouttest.Config{Options: func(o *server.Options) { o.MaxPayload, o.MaxPending = 2, 1 }})
 		},

@@ -1,6 +1,8 @@
 package natscouttest
 
 import (
+	"time"
+
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/natscout/natscout/internal/embedded"
@@ -31,16 +33,35 @@ func (s *Server) URL() string {
 	return s.proxy.URL()
 }
 
+// Embedded returns the nats-server itself, to ask for its clients, its subscriptions or
+// what it leads. A restart makes a new one. Connect to [Server.URL], not to its own address.
+func (s *Server) Embedded() *server.Server { return s.node.Server }
+
 // Kill stops the server as if its process had died. Its clients and its peers get no
 // warning, what was in flight is lost, and its address refuses connections. Unlike a
 // dead process, it does write its JetStream store out. [Server.Restart] undoes it.
 func (s *Server) Kill() {
-	c := s.cluster
+	if s.killed {
+		return
+	}
 	s.proxy.Refuse()
-	s.node.Kill(append(c.mesh.RoutesOf(s.node), s.proxy)...)
-	s.killed, s.paused, s.cutOff = true, false, false
-	c.applyFaults()
-	c.list()
+	s.node.Kill(append(s.cluster.mesh.RoutesOf(s.node), s.proxy)...)
+	s.noteStopped()
+}
+
+// LameDuck stops the server through its own lame duck mode, as a signal does, and returns
+// once it has stopped. From then on it counts as killed. Unlike in [Cluster.Roll], all
+// clients are told at once, none is waited for, and the backend gives no warning.
+//
+// The server keeps its clients for 100 ms. For natscout's clients to move in time, let
+// [Config.Options] set a LameDuckGracePeriod above their MoveWindow, and a longer LameDuckDuration.
+func (s *Server) LameDuck() {
+	s.proxy.Refuse()
+	s.node.StopGracefully()
+	s.proxy.Thaw()
+	// A restart cuts the proxy's connections, which may still hold the server's last words.
+	embedded.Within(time.Second, func() bool { return s.proxy.Open() == 0 })
+	s.noteStopped()
 }
 
 // Restart kills the server if it is running, and starts it at the same address with the
@@ -50,6 +71,15 @@ func (s *Server) Restart() {
 	s.cluster.t.Helper()
 	s.Kill()
 	s.startInPlace()
+	s.cluster.awaitSettled()
+}
+
+// Replace is like [Server.Restart], but the server comes back at a new address, and the
+// old one refuses connections.
+func (s *Server) Replace() {
+	s.cluster.t.Helper()
+	s.Kill()
+	s.startAtNewAddress()
 	s.cluster.awaitSettled()
 }
 
@@ -88,6 +118,12 @@ func (s *Server) Rejoin() {
 }
 
 func (s *Server) isIsolated() bool { return s.paused || s.cutOff }
+
+func (s *Server) noteStopped() {
+	s.killed, s.paused, s.cutOff = true, false, false
+	s.cluster.applyFaults()
+	s.cluster.list()
+}
 
 func (s *Server) startInPlace() {
 	s.cluster.t.Helper()

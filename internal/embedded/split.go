@@ -10,7 +10,7 @@ import (
 	"github.com/natscout/natscout/internal/embedded/port"
 )
 
-// SplitCluster is a [Cluster] of a fixed size, whose routes can be made to fall silent.
+// SplitCluster is a [Cluster] whose routes can be made to fall silent.
 type SplitCluster struct {
 	Nodes   []*Server
 	cluster *Cluster
@@ -28,19 +28,10 @@ func (r route) crosses(side []*Server) bool {
 // opts see each node's name and ports.
 func StartSplitCluster(owner Owner, n int, opts ...Option) *SplitCluster {
 	owner.Helper()
-	// Nothing listens at the advertised address, so no route can go around its proxy.
-	hide := func(o *server.Options) { o.Cluster.Advertise = port.Addr(port.Reserve(owner)) }
 	c := &SplitCluster{cluster: newCluster(owner, nil)}
-	for range n {
-		c.Nodes = append(c.Nodes, c.cluster.newNode(append([]Option{hide}, opts...)))
-	}
 	c.cluster.proxies = map[route]*Proxy{}
-	for _, from := range c.Nodes {
-		for _, to := range c.Nodes {
-			if from != to {
-				c.cluster.proxies[route{from, to}] = StartProxy(owner, port.Addr(to.opts.Cluster.Port))
-			}
-		}
+	for range n {
+		c.newNode(opts)
 	}
 	for _, s := range c.Nodes {
 		s.start()
@@ -50,6 +41,32 @@ func StartSplitCluster(owner Owner, n int, opts ...Option) *SplitCluster {
 	c.AwaitMesh(owner)
 	c.cluster.awaitMetaLeader()
 	return c
+}
+
+// Add starts a node with opts alone, and waits until it has a route to every other.
+func (c *SplitCluster) Add(opts ...Option) *Server {
+	owner := c.cluster.owner
+	owner.Helper()
+	s := c.newNode(opts)
+	s.start()
+	owner.Cleanup(s.Stop)
+	owner.Cleanup(c.Heal)
+	c.AwaitMesh(owner)
+	return s
+}
+
+func (c *SplitCluster) newNode(opts []Option) *Server {
+	owner := c.cluster.owner
+	owner.Helper()
+	// Nothing listens at the advertised address, so no route can go around its proxy.
+	hide := func(o *server.Options) { o.Cluster.Advertise = port.Addr(port.Reserve(owner)) }
+	s := c.cluster.newNode(append([]Option{hide}, opts...))
+	for _, peer := range c.Nodes {
+		c.cluster.proxies[route{s, peer}] = StartProxy(owner, port.Addr(peer.opts.Cluster.Port))
+		c.cluster.proxies[route{peer, s}] = StartProxy(owner, port.Addr(s.opts.Cluster.Port))
+	}
+	c.Nodes = append(c.Nodes, s)
+	return s
 }
 
 func (c *Cluster) proxiedRoutesFor(s *Server) (routes []*url.URL) {
