@@ -3,7 +3,16 @@ module github.com/natscout/natscout
 go 1.26.0
 
 // These are the lowest versions that work, because every user is raised to
-// them. docs/operating.md says what holds each where it is.
+// them. This is what holds each where it is:
+//
+//   - nats-server: a leaf node embeds it. Earlier versions lack fixes to auth
+//     callout and permissions, and some keys of the configuration file.
+//   - nats.go: with 1.55, a ReconnectErrHandler would not hear of refused logins
+//     or of giving up.
+//   - etcd: an etcd:// source logs in through Config.Token, which 3.6 lacks. etcd
+//     in turn asks for the Prometheus client.
+//   - grpc: 1.83.1 fixes CVE-2026-84304, by which a peer can exhaust memory.
+//   - Consul: the backend reads a service's Ports.
 require (
 	github.com/creack/pty v1.1.18
 	github.com/fsnotify/fsnotify v1.9.0

@@ -105,7 +105,9 @@ type Config struct {
 	// handlers, unless a move falls back. It does not change how a move is made.
 	Seamless bool
 	// Rebalance is how often, give or take a quarter, to ask the selector
-	// whether to move. The default is never.
+	// whether to move. The default is never. Servers that only gossip knows take part
+	// only in the mode infogossip.Equal, or if none is listed. Rebalancing stops in an
+	// account at its max_connections, until another move has found room.
 	Rebalance time.Duration
 	// HoldDown is how long a server must hold an idle connection before
 	// rebalancing moves to it. It doubles, up to 16 times over, for a server

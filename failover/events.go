@@ -74,7 +74,22 @@ type Moved struct {
 	Seamless bool
 	// Fallback says why the move was not a clean overlap, so that the application
 	// may have noticed it. It includes that of an earlier try, which [Stayed] has
-	// reported. It is nil if Config.NoOverlap is the only reason.
+	// reported. It is nil if Config.NoOverlap is the only reason. The causes are:
+	//
+	//   - The move was a hand-over that nobody had asked for.
+	//   - Identical messages came too quickly to be counted.
+	//   - One server was too far behind the other, so messages can be lost or repeated.
+	//   - No probe arrived, as between clusters without a gateway. The move went
+	//     ahead after 1.5s.
+	//   - The user may not send or receive probes, so the move overlapped without
+	//     them. The error handler is not told.
+	//   - A queue member went to another cluster, so a job on its way can be lost.
+	//   - The new server refused a subscription. The others have moved, and the client
+	//     gets the server's error afterwards.
+	//   - The new server has a smaller max_payload. Larger messages that were
+	//     already accepted went to the old server.
+	//   - The account was at its max_connections, so the client had to reconnect. The
+	//     error wraps nats.ErrMaxAccountConnectionsExceeded.
 	Fallback error
 	// HandedOver says that Config.NoOverlap made the move a hand-over, which can lose
 	// the deliveries of about a round trip. Any other hand-over has a Fallback.

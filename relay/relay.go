@@ -5,6 +5,13 @@
 // The local side is never told another address. In a planned move a client keeps
 // its socket and loses nothing. When its upstream is lost it is disconnected, and
 // its ordinary reconnect lands on a good server.
+//
+// The relay buffers little, so a slow client or server slows the other down. A
+// client in verbose mode gets a few extra +OK lines in a move.
+//
+// If a server refuses a client's password or token, the relay tries the other
+// servers before it tells the client. A leaf node, or a client that signs a nonce,
+// gets the refusal at once, and its next attempt goes to another server.
 package relay
 
 import (

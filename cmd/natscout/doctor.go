@@ -23,7 +23,18 @@ a cluster whether they reach each other.
 
 With --config, the sources, profiles, TLS, logins and health checks are those of
 a relay's or a leaf node's file. That daemon may be running: it is not
-disturbed.
+disturbed. Without the file, the flags also serve a server that names a profile.
+
+List all servers of a cluster, since one that is cut off stops announcing the
+others. Two separate clusters with one name look like a split one. Different
+cluster names cause a warning even if gateways join them, and so does a
+certificate that expires within 14 days.
+
+With --leaf, give a leaf node's login and write out each port. A hub sees a
+brief leaf node whose name begins with natscout-doctor-.
+
+The sources have half of --timeout, and each stage of an attempt has a fifth.
+No login is sent to the wrong kind of port, and no secret is shown.
 
 The exit code is 0 if all is good, 1 if there is a failure or a warning, 2 for
 a wrong command line, and 3 if no server accepted the connection.

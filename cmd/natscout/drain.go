@@ -24,6 +24,11 @@ It refuses if stopping that server would lose a quorum or take a stream offline.
 Otherwise it marks the server as draining in etcd or Consul, tells its clients
 to move, and hands over its leaderships. It can be run again.
 
+--evacuate moves each one-replica stream for good, to another cluster if its own
+has no room. From nats-server 2.15, with the account's login, it also moves the
+one-replica consumers of other streams. --allow-downtime lets them pause
+instead, but a one-replica stream in memory loses its messages in a restart.
+
 ` + sourceHelp,
 		Example: `  natscout drain n2 --creds sys.creds nats://n1.example.com
   natscout drain n2 --cancel consul://127.0.0.1:8500/nats`,

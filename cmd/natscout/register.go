@@ -36,12 +36,15 @@ func newRegisterCommand(a *app) *cobra.Command {
 		Short: "Keep a nats-server listed in etcd or Consul",
 		Long: `Keep a nats-server listed in etcd or Consul. Run one beside each server.
 
-The server is listed while it answers, marked as draining in lame duck mode,
-withdrawn when it stops, and listed again when it is back. SIGTERM or SIGINT
-removes the record. A registry that fails is retried.
+The server is listed while it accepts the login. In lame duck mode it is marked
+as draining until it closes this command's connection or, with --monitor, until
+it exits. It is withdrawn when it stops or is silent for half of --ttl, and
+listed again when it is back. SIGTERM or SIGINT removes the record. A registry
+that fails is retried.
 
 Only a client is told of lame duck mode, so this command logs in and stays
-connected. Its user needs no permissions.
+connected. Its user needs no permissions. It exits if the first login is
+refused, and only warns of a later refusal.
 
 REGISTRY is etcd://host:2379/prefix or consul://host:8500/service.`,
 		Example: `  natscout register --url nats://10.0.0.1:4222 consul://127.0.0.1:8500/nats

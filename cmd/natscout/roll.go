@@ -32,7 +32,11 @@ For each server it checks that the server may go, drains it, runs COMMAND, and
 waits until the server is back and all its replicas are current. At the end it
 evens out natscout's clients. Any failure stops it before the next server.
 
-COMMAND is run by sh, with $NATSCOUT_SERVER_NAME and $NATSCOUT_SERVER_URL set.
+COMMAND is run by sh, without a terminal, and may return before the server has
+stopped. It gets $NATSCOUT_SERVER_NAME and $NATSCOUT_SERVER_URL: put them in
+double quotes. The URL is empty if no known address is that server's own.
+
+--evacuate and --allow-downtime are explained in "natscout drain --help".
 
 ` + sourceHelp,
 		Example: `  natscout roll --dry-run --creds sys.creds nats://n1.example.com

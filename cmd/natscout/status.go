@@ -22,6 +22,11 @@ func newStatusCommand(a *app) *cobra.Command {
 		Long: `Show each server's clients, leaders and replicas, and say whether it may be
 restarted now. It needs a user of the system account, and changes nothing.
 
+MOVABLE counts the clients that natscout will move. LEADS and BEHIND count
+streams, consumers and the meta group. ZONE comes from the record, or from a
+server tag such as az:z1. A stream is not shown while all its servers are away.
+An away server can have two rows if the sources list only some servers.
+
 ` + sourceHelp + `
 
 The exit code is 0 if any one server may go, 1 if some may not, 2 for wrong

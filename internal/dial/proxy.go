@@ -20,6 +20,7 @@ import (
 	"github.com/natscout/natscout/internal/guard"
 )
 
+// maxProxyResponse bounds a proxy's answer to CONNECT.
 const maxProxyResponse = 16 << 10
 
 // proxy is an HTTP proxy that is ready to dial.
