@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/discovery/static"
 )
 
 // A backend for an inventory that serves a list over HTTP.
@@ -41,4 +42,22 @@ func ExamplePoll() {
 	// A program puts the backend in Config.Backends. This asks it once.
 	fmt.Println(discovery.RefreshFrom(backend).Refresh(context.Background(), discovery.RefreshRequest{}))
 	// Output: [nats://a:4222 nats://b:4222] <nil>
+}
+
+// This refresher turns to a standby site from the third failed round on.
+func ExampleRefreshFrom() {
+	standby := static.New("nats://standby:4222")
+	refresher := discovery.RefresherFunc(func(ctx context.Context, r discovery.RefreshRequest) ([]discovery.Server, error) {
+		if r.Round < 3 {
+			return nil, nil // Give the listed servers time to restart.
+		}
+		return discovery.RefreshFrom(standby).Refresh(ctx, r)
+	})
+
+	// A program puts the refresher in Config.Refresher. This asks it as a connection would.
+	fmt.Println(refresher.Refresh(context.Background(), discovery.RefreshRequest{Round: 2}))
+	fmt.Println(refresher.Refresh(context.Background(), discovery.RefreshRequest{Round: 3}))
+	// Output:
+	// [] <nil>
+	// [nats://standby:4222] <nil>
 }

@@ -11,16 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/natscout/natscout/discovery"
 	"github.com/natscout/natscout/discovery/discoverytest"
-	"github.com/natscout/natscout/discovery/static"
-	"github.com/natscout/natscout/failover"
 )
 
-// These tests run the backend and the refresher of docs/extending.md. The tests of
-// the manual check that they are the same.
+// This test runs the backend of docs/extending.md. The tests of the manual check that
+// it is the same.
 
 func fetch(ctx context.Context, url string) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -63,19 +59,4 @@ func TestTheManualsBackendKeepsTheContract(t *testing.T) {
 		Set:     func(servers []discovery.Server) { listed.Store(&servers) },
 		Break:   func() { listed.Store(nil) },
 	})
-}
-
-func TestTheManualsRefresherWaitsForTheThirdRound(t *testing.T) {
-	cfg, standby := failover.Config{}, static.New("nats://a:1")
-	cfg.Refresher = discovery.RefresherFunc(func(ctx context.Context, r discovery.RefreshRequest) ([]discovery.Server, error) {
-		if r.Round < 3 {
-			return nil, nil // Give the listed servers time to restart.
-		}
-		return discovery.RefreshFrom(standby).Refresh(ctx, r)
-	})
-	for round, want := range map[int][]discovery.Server{2: nil, 3: {{URL: "nats://a:1"}}} {
-		got, err := cfg.Refresher.Refresh(t.Context(), discovery.RefreshRequest{Round: round})
-		require.NoError(t, err)
-		require.Equal(t, want, got)
-	}
 }
