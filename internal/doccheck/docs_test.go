@@ -103,7 +103,11 @@ func manualPages(t *testing.T) []string {
 	return append(pages, top...)
 }
 
+// readPage opens path by its full name. The test cache does not see the Chdir in TestMain,
+// so by a relative name it would watch the wrong file, and pass a page that has changed.
 func readPage(t *testing.T, path string) string {
+	path, err := filepath.Abs(path)
+	require.NoError(t, err)
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	return strings.ReplaceAll(string(data), "\r\n", "\n")
