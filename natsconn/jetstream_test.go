@@ -220,6 +220,12 @@ func TestAReaderStartsThoughItsRequestMeetsAnElection(t *testing.T) {
 	require.NoError(t, err)
 	defer c.Close()
 	require.NoError(t, start(c.Conn))
+
+	// The server ends such a request's subscription with the first reply, so no second could come.
+	oldStyle, err := natsconn.ConnectURL(s.URL(), nats.UseOldRequestStyle())
+	require.NoError(t, err)
+	defer oldStyle.Close()
+	require.ErrorIs(t, start(oldStyle.Conn), &jetstream.APIError{ErrorCode: 10008})
 }
 
 func TestAPullThatIsLostIsSentAgain(t *testing.T) {

@@ -168,7 +168,7 @@ func (c *Conn) deliver(l *link, s *subscription, f *proto.Frame) bool {
 	c.noteReply(f)
 	var do readers.Actions
 	if c.readers.AwaitsReply() && !f.Partial {
-		do = c.stepReaders(readers.Replied{Frame: f})
+		do = c.stepReaders(readers.Replied{Frame: f, Counted: s != nil && s.max > 0})
 	}
 	if !do.Hide && s != nil && c.readers.Follows(s.subject) {
 		do = c.stepReaders(readers.Received{Inbox: s.subject, Frame: f})

@@ -36,7 +36,11 @@ type (
 	// Requested is a request of the client's for which [IsConsumerRequest] holds.
 	Requested struct{ Frame *proto.Frame }
 	// Replied is a message, read whole, that has come while [Machine.AwaitsReply] holds.
-	Replied struct{ Frame *proto.Frame }
+	Replied struct {
+		Frame *proto.Frame
+		// Counted says that its subscription ends after a number of messages, and a hidden one would be among them.
+		Counted bool
+	}
 	// Received is a message for a subscription that the machine [Machine.Follows].
 	Received struct {
 		Inbox string
@@ -152,7 +156,7 @@ func (m *Machine) Step(now time.Time, event Event) Actions {
 	case Requested:
 		m.onRequested(e.Frame)
 	case Replied:
-		m.onCreateReply(e.Frame)
+		m.onCreateReply(e)
 	case Unsubscribed:
 		m.dropReader(m.readers[e.Inbox])
 	case Answered:

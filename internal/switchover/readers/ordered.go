@@ -180,15 +180,16 @@ func parseInfo(data []byte) (info consumerInfo, ok bool) {
 	return info, err == nil && info.Error == nil && proto.IsToken(info.Name)
 }
 
-func (m *Machine) onCreateReply(f *proto.Frame) {
-	c := m.creating[string(f.Subject)]
+func (m *Machine) onCreateReply(r Replied) {
+	c := m.creating[string(r.Frame.Subject)]
 	if c == nil {
 		return
 	}
-	info, ok := parseInfo(f.Data())
+	info, ok := parseInfo(r.Frame.Data())
 	// Every server says this during the meta group's election, so the request counts as lost.
 	// If the next meets the same, it is no hand-over, and the client has to know.
-	if info.Error != nil && info.Error.Code == errNoMetaLeader && !c.ordered.repeated {
+	repeats := !c.ordered.repeated && !r.Counted && m.consumers[c.consumerName] == c && m.mayRecreate()
+	if info.Error != nil && info.Error.Code == errNoMetaLeader && repeats {
 		m.do.Hide, c.failedAt, c.ordered.stepAt = true, m.now, m.now.Add(longPause)
 		m.wake(c.ordered.stepAt)
 		return
@@ -241,12 +242,14 @@ func (m *Machine) recreate(c *consumer) {
 	}
 }
 
+func (m *Machine) mayRecreate() bool { return !m.checks.refused[create] && !m.checks.refused[deletion] }
+
 func (m *Machine) tickRecreation(c *consumer) {
 	o := c.ordered
 	switch {
 	case o.step == requested && !m.atRisk(c):
 		return
-	case !m.atRisk(c) || m.checks.refused[create] || m.checks.refused[deletion]:
+	case !m.atRisk(c) || !m.mayRecreate():
 		m.dropConsumer(c) // The client's own heartbeats take over.
 		return
 	case m.now.Before(o.stepAt):

@@ -18,7 +18,7 @@ const (
 
 // reply reports whether the client gets it.
 func (b *bench) reply(body string) bool {
-	return !b.step(Replied{frame("MSG reply 9 %d\r\n%s\r\n", len(body), body)}).Hide
+	return !b.step(Replied{Frame: frame("MSG reply 9 %d\r\n%s\r\n", len(body), body)}).Hide
 }
 
 // recreation plays the cluster's part in one, and returns the request for the consumer.
@@ -144,6 +144,18 @@ func TestARequestForAConsumerThatMeetsAnElectionIsRepeatedOnce(t *testing.T) {
 		assert.True(t, b.reply(second))
 		b.pass(time.Minute)
 		assert.Empty(t, b.take())
+	}
+}
+
+func TestAnElectionIsNotHiddenIfTheRequestWillNotBeRepeated(t *testing.T) {
+	for name, prevent := range map[string]func(*bench){
+		"the user may not delete":             func(b *bench) { b.checks.refused[deletion] = true },
+		"a later request has taken its place": func(b *bench) { b.request("CREATE.s.c", "later", orderedPull) },
+	} {
+		b := newBench()
+		b.request("CREATE.s.c", "reply", orderedPull)
+		prevent(b)
+		assert.True(t, b.reply(`{"error":{"err_code":10008}}`), name)
 	}
 }
 
