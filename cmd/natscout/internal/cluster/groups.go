@@ -26,9 +26,12 @@ func groupsFrom(reports map[string]jsz, earlier []Group) []Group {
 		if views[id] == nil {
 			views[id] = map[string]view{}
 		}
-		// What is not replicated may come with no word of a group.
-		if v.Leader == "" && len(v.Replicas) == 0 && v.Size <= 1 {
-			v.Leader = server
+		switch {
+		case len(v.Replicas) > 0:
+		case v.Size <= 1: // What is not replicated may come with no word of a group.
+			v.Leader = cmp.Or(v.Leader, server)
+		case v.Leader == server: // A replica whose Raft node has not started says that it leads, and has no others.
+			v.Leader = ""
 		}
 		views[id][server] = v
 	}
@@ -38,10 +41,12 @@ func groupsFrom(reports map[string]jsz, earlier []Group) []Group {
 		}
 		for _, account := range report.Accounts {
 			for _, s := range account.Streams {
-				// A replica whose Raft node has not started looks like a stream that has no others.
 				s.Cluster.Size = s.Config.Replicas
 				add(GroupID{KindStream, account.ID, s.Name, ""}, server, view{clusterInfo: s.Cluster, position: s.State.LastSeq})
 				for _, c := range s.Consumers {
+					if c.Config.Durable != "" {
+						c.Cluster.Size = min(cmp.Or(c.Config.Replicas, s.Config.Replicas), s.Config.Replicas)
+					}
 					add(GroupID{KindConsumer, account.ID, s.Name, c.Name}, server, view{c.Cluster, c.Delivered.ConsumerSeq, c.Config.Durable == ""})
 				}
 			}

@@ -1,9 +1,12 @@
 package cluster
 
 import (
+	"encoding/json"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestWhenAReplicaIsCurrent(t *testing.T) {
@@ -48,4 +51,19 @@ func TestALeaderThatDoesNotAnswerLeadsNothing(t *testing.T) {
 	info := clusterInfo{Leader: "n1", Size: 3, Replicas: []peerInfo{{Name: "n1", Current: true}}}
 	g := groupFrom(GroupID{Kind: KindMeta}, map[string]view{"n2": {clusterInfo: info}}, Group{})
 	assert.Equal(t, Group{GroupID: GroupID{Kind: KindMeta}, Size: 3, Replicas: []Replica{{Server: "n1"}, {Server: "n2"}}}, g)
+}
+
+// A server says so of each replica that it has read from its store, until it has started that one's Raft node.
+func TestAReplicaThatTakesItselfForTheOnlyOneLeadsNothing(t *testing.T) {
+	report := func(cluster string) (r jsz) {
+		require.NoError(t, json.Unmarshal(fmt.Appendf(nil, `{"account_details": [{"id": "A", "stream_detail": [{
+			"name": "S", "config": {"num_replicas": 3}, "cluster": %[1]s,
+			"consumer_detail": [{"name": "C", "config": {"durable_name": "C"}, "cluster": %[1]s}]}]}]}`, cluster), &r))
+		return r
+	}
+	state := State{Servers: servers(Server{Name: "n2", Problem: "gone"}), Groups: groupsFrom(map[string]jsz{
+		"n1": report(`{"replicas": [{"name": "n2"}, {"name": "n3"}]}`), "n3": report(`{"leader": "n3"}`),
+	}, nil)}
+	assert.Equal(t, "stream A/S, consumer A/S/C", Names(state.MayGo("n1").NoQuorum))
+	assert.Equal(t, "stream A/S, consumer A/S/C", Names(state.Behind("n3")))
 }

@@ -36,7 +36,8 @@ type consumerDetail struct {
 	Name    string      `json:"name"`
 	Cluster clusterInfo `json:"cluster"`
 	Config  struct {
-		Durable string `json:"durable_name"`
+		Durable  string `json:"durable_name"`
+		Replicas int    `json:"num_replicas"` // With 0, a durable consumer has as many as its stream.
 	} `json:"config"`
 	Delivered struct {
 		ConsumerSeq uint64 `json:"consumer_seq"`

@@ -42,7 +42,8 @@ type members struct {
 	// lameDucks names those of silent that have a route, but that their peers have stopped counting.
 	// An old server tells them of its lame duck mode, and then answers nobody.
 	lameDucks []string
-	complete  bool // No further answer is likely.
+	complete  bool // Each server that is mentioned by name, and seems to be up, has answered.
+	counted   bool // As many have answered as the servers count, which for a while includes one that has crashed.
 }
 
 // ping asks all servers to answer. It waits for the timeout only if one is silent that should answer.
@@ -67,7 +68,8 @@ func (c *Client) ping(ctx context.Context) (members, error) {
 			}
 			answers[answer.Server.ID] = answer
 			m = membersFrom(c.conn.ConnectedServerId(), slices.Collect(maps.Values(answers)))
-			if m.complete {
+			// A name that has answered may be that of a second server too.
+			if m.complete && m.counted {
 				break
 			}
 		}
@@ -122,11 +124,11 @@ func membersFrom(first string, answers []statsz) members {
 		delete(awaited, a.Server.Name)
 		delete(clusters, a.Server.Cluster)
 	}
-	m.complete = len(m.answered) > 0 && len(clusters) == 0
+	m.complete, m.counted = len(m.answered) > 0 && len(clusters) == 0, len(answers) >= active
 	for name, up := range awaited {
 		m.silent = append(m.silent, name)
 		m.complete = m.complete && !up
-		if routed[name] && len(answers) >= active && len(clusters) == 0 {
+		if routed[name] && m.counted && len(clusters) == 0 {
 			m.lameDucks = append(m.lameDucks, name)
 		}
 	}

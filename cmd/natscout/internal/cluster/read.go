@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/natscout/natscout/internal/text"
 )
 
 // secondLook is the time that a replica gets to show that it keeps up with a busy group.
@@ -28,6 +31,9 @@ func (c *Client) Read(ctx context.Context) (State, error) {
 		state.Servers[i] = Server{Name: s.Name, ID: s.ID, Cluster: s.Cluster, Version: s.Version, Zone: zoneOf(s.Tags)}
 	}
 	askEach(state.Servers, func(s *Server) error { return c.describe(ctx, s) })
+	if err := checkNames(state.Servers); err != nil {
+		return State{}, err
+	}
 
 	state.Groups = c.groups(ctx, state.Servers, nil)
 	if slices.ContainsFunc(state.Servers, func(s Server) bool { return s.Answers() && len(state.Behind(s.Name)) > 0 }) {
@@ -63,6 +69,21 @@ func (c *Client) Read(ctx context.Context) (State, error) {
 		return cmp.Or(cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.Label(), b.Label()))
 	})
 	return state, nil
+}
+
+// checkNames refuses servers that cannot be told apart. A roll would take one for the other after its restart.
+func checkNames(servers []Server) error {
+	taken := map[string]bool{}
+	for _, s := range servers {
+		if !s.Answers() {
+			continue // It may have answered the ping just before its restart.
+		}
+		if taken[s.Name] {
+			return fmt.Errorf("two servers are called %s: give each a server_name of its own", text.Excerpt(s.Name))
+		}
+		taken[s.Name] = true
+	}
+	return nil
 }
 
 // askEach calls ask for all the servers that still answer, at once. An error becomes that server's problem.

@@ -185,6 +185,26 @@ func TestAServerThatIsCutOffIsAway(t *testing.T) {
 	awaitServers(t, c, "n1", "n2", "-n3")
 }
 
+func TestTwoServersOfOneNameAreAnError(t *testing.T) {
+	t.Parallel()
+	first := testbed.StartCluster(t, 2, withSystem(t)).Servers()[0]
+	testbed.StartServer(t, withSystem(t), testbed.Name("n2"), func(o *server.Options) {
+		o.Cluster = server.ClusterOpts{Name: first.ClusterName(), Host: "127.0.0.1", Port: server.RANDOM_PORT}
+		o.Routes = []*url.URL{{Scheme: "nats", Host: first.ClusterAddr().String()}}
+	})
+	testbed.Eventually(t, func() bool { return first.NumRemotes() == 2 })
+	c := connect(t, static.New(first.URL()))
+	// Most readings would miss the second if they ended as soon as each name has answered.
+	testbed.Eventually(t, func() bool {
+		for range 20 {
+			if _, err := c.Read(t.Context()); !strings.Contains(fmt.Sprint(err), "two servers are called n2") {
+				return false
+			}
+		}
+		return true
+	})
+}
+
 func TestASupercluster(t *testing.T) {
 	t.Parallel()
 	east, _ := testbed.StartSuperCluster(t, 2, withSystem(t))
