@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/signal"
 	"strings"
 	"syscall"
@@ -57,6 +58,9 @@ func (d *drainFlags) operate(ctx context.Context, sources []string, work func(co
 		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
 		defer stop()
 	}
+	// A pipe whose reader has gone must not end the process in the middle of a restart. The
+	// signal is caught, since the restart command would inherit one that is ignored.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	o := d.operator
 	switch {
 	case o.Timeout <= 0:
@@ -82,23 +86,25 @@ func (d *drainFlags) operate(ctx context.Context, sources []string, work func(co
 		if !draining {
 			s.ID = ""
 		}
-		return setMark(ctx, system.config.Backends, s.Record, s.ID)
+		return setMark(ctx, system.config.Backends, s)
 	}
 	err = work(ctx, &o)
 	out.finish(err)
 	return err
 }
 
-// setMark calls [register.SetMark] for every registry, and reports whether any has the record.
-func setMark(ctx context.Context, backends []discovery.Backend, record discovery.Server, serverID string) (held bool, err error) {
-	if record.URL == "" {
+// setMark calls [register.SetMark] with s's ID, for each of its records in every registry.
+func setMark(ctx context.Context, backends []discovery.Backend, s cluster.Server) (held bool, err error) {
+	if s.Record.URL == "" {
 		return false, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
 	defer cancel()
 	for _, b := range backends {
-		found, failure := register.SetMark(ctx, b, record, serverID)
-		held, err = held || found, errors.Join(err, failure)
+		for _, record := range append([]discovery.Server{s.Record}, s.OtherRecords...) {
+			found, failure := register.SetMark(ctx, b, record, s.ID)
+			held, err = held || found, errors.Join(err, failure)
+		}
 	}
 	return held, err
 }

@@ -184,6 +184,29 @@ func TestTheMarkOnAHandWrittenRecordDoesNotCountAfterARestart(t *testing.T) {
 	assert.Equal(t, servers[0].URL()+"\n", run(t, "list", "--urls", source).stdout)
 }
 
+func TestEachRecordOfAServerIsMarked(t *testing.T) {
+	servers, etcd := testbed.StartCluster(t, 2, withSystemUser(t), testbed.WebSocket(t)).Servers(), etcdbed.Start(t)
+	source := "etcd://" + etcd.Endpoint() + "/nats"
+	for _, s := range servers {
+		etcd.Put("/nats/"+s.Name(), s.URL())
+		etcd.Put("/nats/ws-"+s.Name(), s.WebSocketURL())
+	}
+	marks := func() int { return strings.Count(run(t, "list", source).stdout, "draining") }
+	require.Equal(t, exitOK, runEnv(t, adminEnv, "drain", "n1", source).code)
+	assert.Equal(t, 2, marks())
+	require.Equal(t, exitOK, runEnv(t, adminEnv, "drain", "n1", "--cancel", source).code)
+	assert.Zero(t, marks())
+}
+
+func TestCancelSaysThatARecordIsDrainingByItself(t *testing.T) {
+	server, etcd := testbed.StartServer(t, withSystemUser(t), testbed.Name("n1")), etcdbed.Start(t)
+	etcd.Put("/nats/n1", fmt.Sprintf(`{"url":%q,"draining":true}`, server.URL()))
+	r := runEnv(t, adminEnv, "drain", "n1", "--cancel", "etcd://"+etcd.Endpoint()+"/nats")
+	assert.Equal(t, exitFailure, r.code)
+	assert.Contains(t, r.stderr, "n1 is still draining")
+	assert.Empty(t, r.stdout)
+}
+
 func TestEvacuationMovesALoneConsumerOrSaysWhatToDo(t *testing.T) {
 	t.Parallel()
 	for _, version := range procbed.Versions {

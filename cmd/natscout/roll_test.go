@@ -239,6 +239,20 @@ func TestAHangupStopsARollAsAnInterruptDoes(t *testing.T) {
 	assert.Contains(t, stopped.stdout, since, "a terminal that has closed shows only what came before")
 }
 
+// Ctrl-C ends the reader of a pipe too, as in natscout roll | tee.
+func TestARollOutlivesTheReaderOfItsOutput(t *testing.T) {
+	c := testbed.StartCluster(t, 2, withSystemUser(t))
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	defer writer.Close()
+	require.NoError(t, reader.Close())
+	var stderr strings.Builder
+	cmd := command(t, adminEnv, "roll", c.URLs()[0], "--restart", "false")
+	cmd.Stdout, cmd.Stderr = writer, &stderr
+	require.EqualError(t, cmd.Run(), "exit status 1")
+	assert.Contains(t, stderr.String(), "To go on")
+}
+
 func TestRollEvensOutWithinTheZoneThatClientsPrefer(t *testing.T) {
 	servers := testbed.StartCluster(t, 3, withSystemUser(t)).Servers()
 	records := []discovery.Server{{URL: servers[0].URL(), Zone: "west"}, {URL: servers[1].URL(), Zone: "west"}, {URL: servers[2].URL(), Zone: "east"}}

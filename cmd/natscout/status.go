@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -86,7 +87,7 @@ func (r statusReport) failure(name string) error {
 	if name != "" {
 		i := slices.IndexFunc(r.Servers, func(s serverStatus) bool { return s.Name == name })
 		if i < 0 {
-			return fmt.Errorf(`no server is called "%s"`, text.Excerpt(name))
+			return fmt.Errorf(`no server is called "%s"`, text.Excerpt(address.Redact(name)))
 		}
 		safe = r.Servers[i].Verdict.Safe
 	}

@@ -42,6 +42,7 @@ func TestStatusExitCodes(t *testing.T) {
 		"this one may go":   {statusArgs("--for", "n2", urls[0], dead), exitOK, "n2", ""},
 		"a source fails":    {statusArgs(urls[0], "file:///no/such/list"), exitOK, "warning: ", ""},
 		"no such server":    {statusArgs("--for", "n9", urls[0]), exitFailure, "n2", `no server is called "n9"`},
+		"a URL for a name":  {statusArgs("--for", "nats://me:secret@n9", urls[0]), exitFailure, "n2", `no server is called "nats://xxxxx@n9"`},
 		"an empty name":     {statusArgs("--for", "", urls[0]), exitUsage, "", "--for needs a server's name"},
 		"no system account": {[]string{"status", urls[0]}, exitUsage, "", "$SYS { users:"},
 		"none is there":     {statusArgs(dead), exitUnreachable, "", "refused"},

@@ -48,7 +48,7 @@ func (b *backend) SetMark(ctx context.Context, serverKey, serverID string) (foun
 		if err != nil || s.Key() != serverKey {
 			continue
 		}
-		found = true
+		found = found || serverID != "" || isMarked(e.Service)
 		if !isMarked(e.Service) && (serverID == "" || s.Draining) {
 			continue
 		}

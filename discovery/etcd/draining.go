@@ -5,10 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/register"
 	"github.com/natscout/natscout/internal/text"
 )
 
@@ -41,12 +45,23 @@ func withMark(value []byte, serverID string) ([]byte, error) {
 	return marked, err
 }
 
-// withoutMark returns a value as it was before it was marked.
+// withoutMark returns a value as it was before it was marked. If somebody has edited it since,
+// it only loses the mark's fields.
 func withoutMark(value []byte) []byte {
-	if m := markOf(value); m.Original != nil {
+	m := markOf(value)
+	if m.Original == nil {
+		return value
+	}
+	if unedited, _ := withMark(m.Original, m.ServerID); bytes.Equal(value, unedited) {
 		return m.Original
 	}
-	return value
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(value, &fields) // markOf has read it as an object.
+	maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool {
+		return slices.Contains([]string{"draining", "natscout_original", "natscout_drained"}, strings.ToLower(name))
+	})
+	edited, _ := json.Marshal(fields) // What was decoded encodes.
+	return edited
 }
 
 // SetMark marks the records of one server or restores them, for register.SetMark.
@@ -59,7 +74,7 @@ func (b *backend) SetMark(ctx context.Context, serverKey, serverID string) (foun
 		if r.err != nil || r.server.Key() != serverKey {
 			continue
 		}
-		found = true
+		found = found || serverID != "" || r.server.Labels[register.MarkLabel] != ""
 		if err := b.setMark(ctx, r.key, serverKey, serverID); err != nil {
 			return true, withEndpoints(b.client, fmt.Errorf("write %s: %w", text.Excerpt(r.key), err))
 		}

@@ -21,9 +21,9 @@ func Marked(s discovery.Server, serverID string) discovery.Server {
 }
 
 // SetMark marks each record of s's address as draining in the registry behind b, for the server
-// with that ID. An empty ID takes the mark back. It reports whether there is such a record, which
-// there is not for a backend that is no registry. It may be repeated. A record that is draining of
-// its own accord stays so.
+// with that ID. It reports whether there is such a record, which there is not for a backend that
+// is no registry. An empty ID takes the mark back, and then only a marked record counts. It may be
+// repeated. A record that is draining of its own accord stays so.
 //
 // A registration keeps the mark through its renewals, and drops it when the server restarts. A
 // record that was written by hand has it until it is taken back or the record is written again.

@@ -28,10 +28,10 @@ var n1 = discovery.Server{URL: "nats://127.0.0.1:4222"}
 
 func setDraining(t *testing.T, b discovery.Backend, draining bool) {
 	t.Helper()
-	for _, id := range []string{"EARLIER", "ID", "ID"} { // It may be repeated, also for a new process.
-		found, err := register.SetMark(t.Context(), b, n1, map[bool]string{true: id}[draining])
+	for i, id := range []string{"EARLIER", "ID", "ID"} { // It may be repeated, also for a new process.
+		held, err := register.SetMark(t.Context(), b, n1, map[bool]string{true: id}[draining])
 		require.NoError(t, err)
-		require.True(t, found)
+		require.Equal(t, draining || i == 0, held)
 		awaitState(t, b, map[bool]discovery.RegistrationState{true: discovery.StateDraining, false: discovery.StateListed}[draining])
 	}
 	records, err := register.Records(t.Context(), b)
@@ -179,6 +179,27 @@ func TestEtcdRestoresARecordThatWasWrittenByHand(t *testing.T) {
 		_, err = register.SetMark(t.Context(), b, n1, "")
 		require.NoError(t, err)
 		assert.Equal(t, value, stored(clientv3.NoLease))
+	}
+}
+
+func TestEtcdKeepsAnEditToAMarkedRecord(t *testing.T) {
+	t.Parallel()
+	e := etcdbed.Start(t)
+	b := etcd.New(e.Client(), "/nats")
+	stored := func() string {
+		got, err := e.Client().Get(t.Context(), "/nats/n1")
+		require.NoError(t, err)
+		return string(got.Kvs[0].Value)
+	}
+	for _, ids := range [][]string{{""}, {"LATER", ""}} {
+		e.Put("/nats/n1", `{"url":"127.0.0.1","zone":"old"}`)
+		setDraining(t, b, true)
+		e.Put("/nats/n1", strings.Replace(stored(), `"old"`, `"new"`, 1))
+		for _, id := range ids {
+			_, err := register.SetMark(t.Context(), b, n1, id)
+			require.NoError(t, err)
+		}
+		assert.JSONEq(t, `{"url":"127.0.0.1","zone":"new"}`, stored())
 	}
 }
 

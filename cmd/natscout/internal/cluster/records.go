@@ -12,6 +12,7 @@ import (
 	"github.com/natscout/natscout/discovery/infogossip"
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/register"
 	"github.com/natscout/natscout/natsconn"
 )
@@ -77,9 +78,17 @@ func (s *Server) take(l lookup) {
 	} else {
 		s.Draining = s.Draining || l.record.Draining
 	}
-	if s.Record.URL == "" {
+	switch {
+	case s.Record.URL == "":
 		s.Record, s.Zone = l.record, cmp.Or(l.record.Zone, s.Zone)
+	case l.record.Name == s.Name, hostOf(l.record) == hostOf(s.Record): // Any other may be a load balancer's.
+		s.OtherRecords = append(s.OtherRecords, l.record)
 	}
+}
+
+func hostOf(record discovery.Server) string {
+	addr, _ := address.Parse(record.URL) // The catalog has checked it.
+	return addr.Host
 }
 
 // pair takes the records that have never led anywhere for those of the silent servers that have none, if
@@ -182,8 +191,8 @@ func (c *Client) lookUp(ctx context.Context, records []discovery.Server, servers
 // onlyServerAt returns -1 unless just one server gives url's address as its own. Several
 // may advertise that of a load balancer.
 func onlyServerAt(servers []Server, url string) int {
-	_, address, _ := strings.Cut(url, "://")
-	at := func(s Server) bool { return strings.HasSuffix(s.URL, "://"+address) }
+	_, hostPort, _ := strings.Cut(url, "://")
+	at := func(s Server) bool { return strings.HasSuffix(s.URL, "://"+hostPort) }
 	i := slices.IndexFunc(servers, at)
 	if slices.ContainsFunc(servers[i+1:], at) {
 		return -1

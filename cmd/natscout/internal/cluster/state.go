@@ -36,6 +36,8 @@ type Server struct {
 
 	// Record is what a source says of the server. Its URL is empty if none lists it.
 	Record discovery.Server
+	// OtherRecords are those of its further addresses, such as one for WebSocket.
+	OtherRecords []discovery.Server
 
 	Clients   int // It counts those of [Client.Connections].
 	Movable   int // It counts those of Clients that natscout moves.

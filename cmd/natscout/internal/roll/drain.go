@@ -91,6 +91,8 @@ func (o *Operator) Cancel(ctx context.Context, name string) error {
 		return fmt.Errorf("cannot remove the mark of %s: %w", server.Label(), err)
 	case held:
 		o.report(Event{Kind: Cancelled, Server: server.Label(), Message: "is no longer marked as draining"})
+	case server.Draining:
+		return fmt.Errorf("%s is still draining: a source lists it so, and not by the mark of a drain, so change its record there", server.Label())
 	default:
 		o.warnf(server.Label(), "no source holds a mark for %s, so there is nothing to take back", server.Label())
 	}

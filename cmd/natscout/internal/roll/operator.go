@@ -23,7 +23,7 @@ type Operator struct {
 	System *cluster.Client
 	// Logins are of the accounts whose leaderships are to be handed over.
 	Logins []Login
-	// Mark sets or removes a server's draining mark. It reports whether a registry could hold one.
+	// Mark sets or removes a server's draining mark. It reports whether a registry could hold one, or has held one.
 	Mark func(ctx context.Context, server cluster.Server, draining bool) (bool, error)
 	// Report is told of each step.
 	Report func(Event)
