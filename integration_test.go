@@ -15,6 +15,7 @@ import (
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/etcdbed"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -26,9 +27,9 @@ type deployment struct {
 	conn     *natsconn.Conn
 }
 
-func deploy(t *testing.T, urls ...string) *deployment {
+func deploy(t *testing.T, cluster *natscouttest.Cluster) *deployment {
 	d := &deployment{t: t, registry: etcdbed.Start(t)}
-	d.register(urls...)
+	d.register(cluster)
 	var err error
 	d.conn, err = natsconn.Connect(t.Context(), natsconn.Config{
 		Backends: []discovery.Backend{etcd.New(d.registry.Client(), "/nats")},
@@ -39,42 +40,42 @@ func deploy(t *testing.T, urls ...string) *deployment {
 	return d
 }
 
-// register writes urls over the registry's records.
-func (d *deployment) register(urls ...string) {
-	for i, url := range urls {
-		d.registry.Put(fmt.Sprint("/nats/n", i), url)
+// register writes the cluster's URLs over the registry's records.
+func (d *deployment) register(cluster *natscouttest.Cluster) {
+	for i, s := range cluster.Servers() {
+		d.registry.Put(fmt.Sprint("/nats/n", i), s.URL())
 	}
 }
 
-// killCurrent stops the server in use, and waits until another is. It also waits
+// killCurrent kills the server in use, and waits until another is. It also waits
 // for the others to notice, which deal queue messages to the dead one till then.
-func (d *deployment) killCurrent(cluster *testbed.Cluster) {
-	old := d.conn.ConnectedServerId()
-	cluster.ByID(old).Stop()
+func (d *deployment) killCurrent(cluster *natscouttest.Cluster) {
+	old := d.conn.ConnectedServerName()
+	cluster.Server(old).Kill()
 	testbed.Eventually(d.t, func() bool {
-		next := cluster.ByID(d.conn.ConnectedServerId())
-		return next != nil && next.ID() != old && next.NumRemotes() == len(cluster.Servers())-1
+		next := d.conn.ConnectedServerName()
+		return next != "" && next != old && cluster.Server(next).Embedded().NumRemotes() == 1
 	})
 }
 
-// killAll stops the server in use last. Otherwise the client could log in on one
+// killAll kills the server in use last. Otherwise the client could log in on one
 // that is about to die, and send it what has been buffered.
-func (d *deployment) killAll(servers ...*testbed.Server) {
-	inUse := d.conn.ConnectedServerId()
+func (d *deployment) killAll(servers ...*natscouttest.Server) {
+	inUse := d.conn.ConnectedServerName()
 	for _, s := range servers {
-		if s.ID() != inUse {
-			s.Stop()
+		if s.Name() != inUse {
+			s.Kill()
 		}
 	}
 	for _, s := range servers {
-		s.Stop()
+		s.Kill()
 	}
 	testbed.Eventually(d.t, func() bool { return d.conn.IsReconnecting() && !d.conn.Snapshot().Connected })
 }
 
 func TestMessagingOutlivesEveryServer(t *testing.T) {
-	cluster := testbed.StartCluster(t, 3)
-	d := deploy(t, cluster.URLs()...)
+	cluster := natscouttest.NewCluster(t, natscouttest.Config{})
+	d := deploy(t, cluster)
 	nc := d.conn.Conn
 
 	plain, queued := make(chan *nats.Msg, 16), make(chan *nats.Msg, 16)
@@ -108,11 +109,11 @@ func TestMessagingOutlivesEveryServer(t *testing.T) {
 	d.killAll(cluster.Servers()...)
 	publish("buffered 1")
 	publish("buffered 2")
-	replacement := testbed.StartCluster(t, 3)
-	d.register(replacement.URLs()...)
+	replacement := natscouttest.NewCluster(t, natscouttest.Config{})
+	d.register(replacement)
 	expect("buffered 1")
 	expect("buffered 2")
-	require.Contains(t, replacement.URLs(), d.conn.ConnectedUrl())
+	require.Equal(t, replacement.Server(d.conn.ConnectedServerName()).URL(), d.conn.ConnectedUrl())
 
 	d.registry.Stop()
 	d.killCurrent(replacement)

@@ -54,6 +54,9 @@
 // nodes with no_advertise, whatever their health. Its node goes through lame duck mode,
 // with the times of a restart.
 //
+// Freezes, partitions and restarts are those of natscouttest, whose clients and routes go
+// through proxies. The fleets and the rows that time a failover from a stopped server have none.
+//
 // Servers and clients share one process and its cores. Only idle connections are
 // weighed in a process of their own, by what 300 more add to its heap and stacks.
 //
@@ -70,8 +73,9 @@
 // A roll takes each node in turn through lame duck mode and onto new ports, and
 // waits until it has caught up. The grace period is 3 s, and MoveWindow has its
 // default. A kill first moves the leaders of streams and durable consumers off
-// the contender's node, then cuts its clients off and stops it for good. An
-// ordered consumer has one replica, which may be on that node.
+// the contender's node, then cuts its clients and its peers off and stops it for good.
+// That node may hold an ordered consumer's one replica. No contender starts on the
+// meta group's leader, whose death adds an election of some seconds.
 //
 // A reader's stall is the longest time for which the feeder had an
 // acknowledgement for something that the reader lacked, and the reader got

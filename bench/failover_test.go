@@ -12,6 +12,7 @@ import (
 
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 // How long to wait for a contender that may never recover.
@@ -111,19 +112,19 @@ func replacedCluster(listFirst bool) func(*testing.T) trial {
 // client that is idle or publishes once a millisecond.
 func frozenServer(writing bool) func(*testing.T) trial {
 	return func(t *testing.T) trial {
-		victim, healthy := testbed.StartServer(t), testbed.StartServer(t)
+		healthy := testbed.StartServer(t)
 		return func(t *testing.T, c contender, _ int) []float64 {
-			proxy := testbed.StartProxy(t, victim.URL())
-			p := startProbe(t, c, at(proxy.URL(), healthy.URL()), append(c.quickPings(), nats.DontRandomize())...)
-			require.Equal(t, victim.ID(), p.ConnectedServerId())
+			victim := natscouttest.NewCluster(t, natscouttest.Config{Servers: 1}).Server("n1")
+			p := startProbe(t, c, at(victim.URL(), healthy.URL()), append(c.quickPings(), nats.DontRandomize())...)
+			require.Equal(t, victim.Name(), p.ConnectedServerName())
 			if writing {
 				stop := timePublishes(t, p.Conn)
 				defer stop()
-				defer proxy.Thaw() // A Publish may be waiting for room in the socket.
+				defer victim.Resume() // A Publish may be waiting for room in the socket.
 			}
 			time.Sleep(rand.N(time.Second)) // to no fixed point between pings
 			p.roundTrip()
-			proxy.Freeze()
+			victim.Pause()
 			return []float64{p.recovery(time.Now(), frozenLimit)}
 		}
 	}

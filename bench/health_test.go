@@ -16,6 +16,7 @@ import (
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 	"github.com/natscout/natscout/selector"
 )
 
@@ -88,14 +89,13 @@ func BenchmarkDefaultCheckCost(b *testing.B) {
 //
 //	go test ./bench -run '^$' -bench DefaultCheckMove -benchtime 1x
 func BenchmarkDefaultCheckMove(b *testing.B) {
-	cluster := testbed.StartSplitCluster(b, 3)
-	nodes := cluster.Nodes
+	nodes := natscouttest.NewCluster(b, natscouttest.Config{}).Servers()
 	service, err := nats.Connect(nodes[1].URL())
 	require.NoError(b, err)
 	defer service.Close()
 	_, err = service.Subscribe("service", func(m *nats.Msg) { _ = m.Respond(nil) })
 	require.NoError(b, err)
-	testbed.Eventually(b, func() bool { return nodes[0].GlobalAccount().SubscriptionInterest("service") })
+	testbed.Eventually(b, func() bool { return nodes[0].Embedded().GlobalAccount().SubscriptionInterest("service") })
 
 	var wg sync.WaitGroup
 	left := map[string][]time.Time{"jetstream": make([]time.Time, 10), "requests": make([]time.Time, 10)}
@@ -109,7 +109,7 @@ func BenchmarkDefaultCheckMove(b *testing.B) {
 				require.NoError(b, c.PublishRequest("$JS.API.STREAM.NAMES", c.NewRespInbox(), nil))
 			}
 			wg.Go(func() {
-				for limit := time.Now().Add(testbed.Patience); c.ConnectedServerId() == nodes[0].ID() && time.Now().Before(limit); {
+				for limit := time.Now().Add(testbed.Patience); c.ConnectedServerName() == nodes[0].Name() && time.Now().Before(limit); {
 					if kind == "requests" {
 						_, _ = c.Request("service", nil, 100*time.Millisecond) // It fails after the split.
 					}
@@ -121,7 +121,7 @@ func BenchmarkDefaultCheckMove(b *testing.B) {
 		}
 	}
 	time.Sleep(2*time.Second + rand.N(2*time.Second))
-	cluster.Split(nodes[0])
+	nodes[0].CutOff()
 	start := time.Now()
 	wg.Wait()
 	for kind, times := range left {

@@ -6,9 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/jsbed"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 // catchUpLimit is past the 30 s after which nats.go and the server, on their
@@ -22,10 +25,14 @@ var control = contender{name: "the control in natscout's place", kind: kindStock
 var stallGroups = []string{"ordered", "durable", "KV watcher", "object read", "service"}
 
 // jetStreamFault strikes a cluster. The connection is nil for the control.
-type jetStreamFault func(*jsbed.Cluster, *nats.Conn)
+type jetStreamFault func(*testing.T, *deployment, *nats.Conn)
 
 func jetStreamScenarios() []scenario {
-	roll := func(cluster *jsbed.Cluster, _ *nats.Conn) { cluster.Roll() }
+	roll := func(t *testing.T, d *deployment, _ *nats.Conn) {
+		for _, node := range d.Servers() {
+			d.restart(t, node)
+		}
+	}
 	return []scenario{
 		jetStreamScenario("JetStream through a roll", roll, false),
 		jetStreamScenario("JetStream through a kill", killConnectedNode, false),
@@ -33,14 +40,39 @@ func jetStreamScenarios() []scenario {
 	}
 }
 
-func killConnectedNode(cluster *jsbed.Cluster, nc *nats.Conn) {
-	victim := cluster.Nodes()[0]
+func killConnectedNode(t *testing.T, d *deployment, nc *nats.Conn) {
+	victim := slices.DeleteFunc(d.Servers(), leadsMetaGroup)[0]
 	if nc != nil {
-		victim = cluster.NodeOf(nc)
+		victim = nodeOf(t, d.Cluster, nc)
 	}
-	cluster.MoveLeadersFrom(victim)
+	testbed.Eventually(t, func() bool { return stepDown(victim.Embedded()) }, "%s is still a leader", victim.Name())
 	time.Sleep(settleTime)
-	cluster.Kill(victim)
+	victim.Kill()
+}
+
+func leadsMetaGroup(node *natscouttest.Server) bool { return node.Embedded().JetStreamIsLeader() }
+
+// stepDown asks s to give up each replicated stream and consumer that it leads, and
+// reports whether other nodes lead them all. A step that fails is taken on the next call.
+func stepDown(s *server.Server) (done bool) {
+	done = true
+	info, _ := s.Jsz(&server.JSzOptions{Accounts: true, Streams: true, Consumer: true, Config: true}) // only a filter can fail
+	ledElsewhere := func(group *server.ClusterInfo) bool {
+		return group != nil && group.Leader != "" && group.Leader != s.Name()
+	}
+	for _, account := range info.AccountDetails {
+		for _, stream := range account.Streams {
+			if !ledElsewhere(stream.Cluster) {
+				done, _ = false, s.JetStreamStepdownStream(account.Name, stream.Name)
+			}
+			for _, consumer := range stream.Consumer {
+				if consumer.Config.Replicas != 1 && !ledElsewhere(consumer.Cluster) {
+					done, _ = false, s.JetStreamStepdownConsumer(account.Name, stream.Name, consumer.Name)
+				}
+			}
+		}
+	}
+	return done
 }
 
 func jetStreamScenario(name string, fault jetStreamFault, tunedApp bool) scenario {
@@ -53,24 +85,29 @@ func jetStreamScenario(name string, fault jetStreamFault, tunedApp bool) scenari
 		figure{unit: "reader errors"}, figure{unit: "writer stall ms"}, figure{unit: "writes failed"})
 
 	measure := func(t *testing.T, c contender, _ int) []float64 {
-		pools := &feed{}
-		cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{OnList: func(urls []string) { pools.set(t, urls) }})
+		d := deploy(t, natscouttest.Config{JetStream: true, Options: testbed.LameDuckGrace(3 * time.Second)})
 		// The report has the errors, and nats.go would print each.
 		quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
 		var nc, exposed *nats.Conn
 		if c.name == control.name {
-			nc = cluster.ConnectHidden(quiet)
+			nc = c.connect(t, at(d.bystander), quiet, nats.NoReconnect()).Conn
 		} else {
-			to := target{urls: cluster.URLs(), backend: cluster.Backend()}
-			if c.kind == kindTuned {
-				to.feed = pools
-			}
-			nc = c.connect(t, to, quiet).Conn
+			// Killing the meta leader would time an election, and chance would say for whom.
+			to := d.registry.target(t, c, d.urls())
+			testbed.Eventually(t, func() bool {
+				conn := c.connect(t, to, quiet)
+				if leadsMetaGroup(nodeOf(t, d.Cluster, conn.Conn)) {
+					conn.close()
+					return false
+				}
+				nc = conn.Conn
+				return true
+			}, "the client keeps choosing the meta leader")
 			exposed = nc
 		}
-		feeder := jsbed.StartFeed(t, cluster.ConnectHidden(), jsbed.DefaultInterval)
+		feeder := jsbed.StartFeed(t, connectPlain(t, d.bystander), jsbed.DefaultInterval)
 		app := feeder.StartApp(t, nc, jsbed.AppConfig{Name: "bench", Tuned: tunedApp})
-		fault(cluster, exposed)
+		fault(t, d, exposed)
 		// Only messages from after the fault can show that a reader has stopped.
 		time.Sleep(settleTime)
 		report := app.Finish(catchUpLimit)

@@ -9,11 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/failover"
+	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 var pictureFlag = flag.String("picture", "", "draw a rolling restart, and write the SVG to this `file`")
@@ -66,23 +67,22 @@ type span struct{ from, to time.Duration }
 
 // recordRestart runs the scenario of rollingRestart, and notes when things happen.
 func recordRestart(t *testing.T, c contender, restarts int, grace, pause time.Duration) timeline {
-	d := deploy(t, grace)
-	d.hidden = d.cluster.Add(func(o *server.Options) { o.Cluster.NoAdvertise = true })
+	d := deploy(t, natscouttest.Config{Options: testbed.LameDuckGrace(grace)})
 	var r recorder
 	// Hang-ups are expected here, and nats.go would print each.
 	quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
 	nc := c.connect(t, d.registry.target(t, c, d.urls()), quiet, nats.DisconnectErrHandler(r.disconnected))
-	x := startExchange(t, nc.Conn, connectPlain(t, d.hidden.URL()))
+	x := startExchange(t, nc.Conn, connectPlain(t, d.bystander))
 	stopSampling := r.startSampling(t, x)
 
 	var spans []span
 	for range restarts {
 		time.Sleep(pause)
-		node, from := d.nodeOf(t, nc), r.now()
+		node, from := nodeOf(t, d.Cluster, nc.Conn), r.now()
 		d.restart(t, node)
 		spans = append(spans, span{from, r.now()})
 	}
-	d.nodeOf(t, nc)
+	nodeOf(t, d.Cluster, nc.Conn)
 	time.Sleep(pause)
 	x.finish()
 	stopSampling()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 const (
@@ -41,17 +43,16 @@ func restartScenarios() []scenario {
 // the client is on, while it exchanges numbered traffic with a peer. The peer
 // is on a fourth node, which stays up and is hidden from the client.
 func rollingRestart(t *testing.T) trial {
-	d := deploy(t, gracePeriod)
-	d.hidden = d.cluster.Add(testbed.NoAdvertise())
+	d := deploy(t, natscouttest.Config{Options: testbed.LameDuckGrace(gracePeriod)})
 	return func(t *testing.T, c contender, _ int) []float64 {
 		c.config.MoveWindow = moveWindow
 		nc := c.connect(t, d.registry.target(t, c, d.urls()))
-		x := startExchange(t, nc.Conn, connectPlain(t, d.hidden.URL()))
+		x := startExchange(t, nc.Conn, connectPlain(t, d.bystander))
 		for range 3 {
 			time.Sleep(settleTime)
-			d.restart(t, d.nodeOf(t, nc))
+			d.restart(t, nodeOf(t, d.Cluster, nc.Conn))
 		}
-		d.nodeOf(t, nc)
+		nodeOf(t, d.Cluster, nc.Conn)
 		time.Sleep(settleTime)
 		return x.finish()
 	}
@@ -70,31 +71,36 @@ func fleetScenario(size int, grace, window time.Duration, variants ...contender)
 		// Both ends are in this process, and a moving client has two connections.
 		cannotRun: lackOfFiles(4*size + 200),
 		start: func(t *testing.T) trial {
-			d := deploy(t, grace)
+			// natscouttest would put a proxy in the way of the accepts that are timed.
+			r, cluster := startRegistry(t), testbed.StartCluster(t, 3, testbed.LameDuckGrace(grace), func(o *server.Options) {
+				o.Cluster.ConnectRetries = 10 // or a route learnt by gossip gets one try, amid the fleet's dials
+			})
 			return func(t *testing.T, c contender, _ int) []float64 {
 				c.config.MoveWindow = window
-				return d.restartFleet(t, c, size)
+				return restartFleet(t, cluster, r, c, size)
 			}
 		},
 	}
 }
 
-func (d *deployment) restartFleet(t *testing.T, c contender, size int) []float64 {
+func restartFleet(t *testing.T, cluster *testbed.Cluster, r *registry, c contender, size int) []float64 {
 	var dialer countingDialer
 	if dialer.timeout = nats.DefaultTimeout; c.kind == kindTuned {
 		dialer.timeout = tunedTimeout
 	}
-	to, fleet := d.registry.target(t, c, d.urls()), make([]client, size)
+	to, fleet := r.target(t, c, cluster.URLs()), make([]client, size)
 	for i := range fleet {
 		// Hang-ups are expected here, and nats.go would print each.
 		fleet[i] = c.connect(t, to, nats.SetCustomDialer(&dialer), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	}
 	require.GreaterOrEqual(t, dialer.dials.Swap(0), int64(size), "dials are not counted")
-	d.registry.reads.Store(0)
-	peak := d.watchAccepts(t)
-	for _, node := range d.nodes() {
+	r.reads.Store(0)
+	peak := watchAccepts(t, cluster)
+	for _, node := range cluster.Servers() {
 		time.Sleep(settleTime)
-		d.restart(t, node)
+		node.StopGracefully()
+		cluster.Add()
+		r.list(t, cluster.URLs())
 	}
 	time.Sleep(5 * rebalanceInterval)
 
@@ -108,8 +114,8 @@ func (d *deployment) restartFleet(t *testing.T, c contender, size int) []float64
 		}
 	}
 	return []float64{
-		float64(fullest*len(d.nodes())) / float64(size), float64(offline),
-		float64(dialer.dials.Load()) / float64(size), peak(), float64(d.registry.reads.Load()),
+		float64(fullest*len(cluster.Servers())) / float64(size), float64(offline),
+		float64(dialer.dials.Load()) / float64(size), peak(), float64(r.reads.Load()),
 	}
 }
 
@@ -125,10 +131,10 @@ func (d *countingDialer) Dial(network, address string) (net.Conn, error) {
 
 // watchAccepts counts the cluster's accepts over each tenth of a second until
 // stop, which returns the highest rate.
-func (d *deployment) watchAccepts(t *testing.T) (stop func() float64) {
+func watchAccepts(t *testing.T, cluster *testbed.Cluster) (stop func() float64) {
 	totals := map[*testbed.Server]uint64{}
 	accepted := func() (n uint64) {
-		for _, node := range d.nodes() {
+		for _, node := range cluster.Servers() {
 			if v, err := node.Varz(nil); err == nil {
 				n += v.TotalConnections - totals[node]
 				totals[node] = v.TotalConnections
@@ -161,46 +167,35 @@ func (d *deployment) watchAccepts(t *testing.T) (stop func() float64) {
 	return stop
 }
 
-// deployment is a cluster of three, and an etcd that lists it.
+// deployment is a cluster of three, an etcd that lists it, and a bystander for the client's peer.
 type deployment struct {
-	cluster  *testbed.Cluster
-	registry *registry
-	hidden   *testbed.Server // if not nil, a further node that is never listed
+	*natscouttest.Cluster
+	registry  *registry
+	bystander string
 }
 
-func deploy(t *testing.T, grace time.Duration) *deployment {
-	d := &deployment{registry: startRegistry(t)}
-	d.cluster = testbed.StartCluster(t, 3, testbed.LameDuckGrace(grace), func(o *server.Options) {
-		o.Cluster.ConnectRetries = 10 // or a route learnt by gossip gets one try, amid the fleet's dials
-	})
-	return d
+func deploy(t *testing.T, cfg natscouttest.Config) *deployment {
+	cluster := natscouttest.NewCluster(t, cfg)
+	return &deployment{Cluster: cluster, registry: startRegistry(t), bystander: cluster.AddBystander()}
 }
 
-func (d *deployment) nodes() []*testbed.Server {
-	return slices.DeleteFunc(d.cluster.Servers(), func(s *testbed.Server) bool { return s == d.hidden })
-}
+func (d *deployment) urls() []string { return strings.Split(d.URL(), ",") }
 
-func (d *deployment) urls() (urls []string) {
-	for _, node := range d.nodes() {
-		urls = append(urls, node.URL())
-	}
-	return urls
-}
-
-// nodeOf waits until nc is on a running, listed node, and returns that.
-func (d *deployment) nodeOf(t *testing.T, nc client) (node *testbed.Server) {
-	testbed.Eventually(t, func() bool {
-		node = d.cluster.ByID(nc.ConnectedServerId())
-		return node != nil && node.Running()
-	}, "the client did not recover")
-	require.NotSame(t, d.hidden, node, "the client found the hidden node")
-	return node
-}
-
-// restart lets a node run through lame duck mode, and then starts and lists its
-// successor, on a new port.
-func (d *deployment) restart(t *testing.T, node *testbed.Server) {
-	node.StopGracefully()
-	d.cluster.Add()
+// restart lets a node run through its own lame duck mode, and then starts and lists it on a new port.
+func (d *deployment) restart(t *testing.T, node *natscouttest.Server) {
+	node.LameDuck()
+	node.Replace()
 	d.registry.list(t, d.urls())
+}
+
+// nodeOf waits until nc is on a running node other than a bystander, and returns that.
+func nodeOf(t *testing.T, cluster *natscouttest.Cluster, nc *nats.Conn) *natscouttest.Server {
+	nodes, i := cluster.Servers(), -1
+	testbed.Eventually(t, func() bool {
+		i = slices.IndexFunc(nodes, func(s *natscouttest.Server) bool {
+			return s.Embedded().Running() && s.Embedded().ID() == nc.ConnectedServerId()
+		})
+		return i >= 0
+	}, "the client is on none of the nodes")
+	return nodes[i]
 }

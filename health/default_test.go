@@ -25,13 +25,14 @@ import (
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/leaf"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 	"github.com/natscout/natscout/relay"
 	"github.com/natscout/natscout/selector"
 )
 
 // onDefaults names no check, and keeps the default times.
 func onDefaults(urls ...string) *watch {
-	w := newWatch(nil, health.Majority())
+	w := newWatch[anyNode](nil, health.Majority())
 	w.Config = failover.Config{Backends: []discovery.Backend{static.New(urls...)}, Selector: selector.Ordered(), MaxParallel: 1, OnEvent: w.OnEvent}
 	return w
 }
@@ -43,7 +44,7 @@ func hurried(urls ...string) *watch {
 	return w
 }
 
-func urlsOf(nodes ...*testbed.Server) (urls []string) {
+func urlsOf[N anyNode](nodes ...N) (urls []string) {
 	for _, n := range nodes {
 		urls = append(urls, n.URL())
 	}
@@ -97,8 +98,7 @@ func awaitResult(t *testing.T, c *natsconn.Conn, text string) {
 
 func TestByDefaultAKVReaderLeavesAServerThatIsCutOff(t *testing.T) {
 	t.Parallel()
-	cluster := testbed.StartSplitCluster(t, 3, testbed.JetStream(t))
-	nodes := slices.Clone(cluster.Nodes)
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true}).Servers()
 	bucketOf := func(nc *nats.Conn) (kv jetstream.KeyValue) {
 		js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(time.Second))
 		require.NoError(t, err)
@@ -134,7 +134,7 @@ func TestByDefaultAKVReaderLeavesAServerThatIsCutOff(t *testing.T) {
 	buckets := []jetstream.KeyValue{bucketOf(c.Conn), bucketOf(relayed), bucketOf(control), bucketOf(unchecked.Conn)}
 	testbed.Eventually(t, reads(buckets[2], "old"))
 
-	cluster.Split(nodes[0])
+	nodes[0].CutOff()
 	start := time.Now()
 	put("new")
 	awaitOneOf(t, c.Conn, nodes[1:]...)
@@ -148,15 +148,14 @@ func TestByDefaultAKVReaderLeavesAServerThatIsCutOff(t *testing.T) {
 	require.ErrorContains(t, failed[0].Err, "reaches 1 of")
 	assert.Zero(t, c.Stats().Reconnects)
 
-	assert.Equal(t, nodes[0].ID(), control.ConnectedServerId(), "nats.go stays")
-	assert.Equal(t, nodes[0].ID(), unchecked.ConnectedServerId(), "and so does NoHealth")
+	assert.Equal(t, nodes[0].Name(), control.ConnectedServerName(), "nats.go stays")
+	assert.Equal(t, nodes[0].Name(), unchecked.ConnectedServerName(), "and so does NoHealth")
 	assert.False(t, reads(buckets[2], "new")())
 }
 
 func TestByDefaultAnUnansweredRequestIsAReason(t *testing.T) {
 	t.Parallel()
-	cluster := testbed.StartSplitCluster(t, 3, testbed.NoAdvertise())
-	nodes := cluster.Nodes
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{Options: testbed.NoAdvertise()}).Servers()
 	awaitReplies(t, nodes)
 	service := plain(t, nodes[1].URL())
 	_, err := service.Subscribe("service", func(m *nats.Msg) { _ = m.Respond(nil) })
@@ -169,9 +168,9 @@ func TestByDefaultAnUnansweredRequestIsAReason(t *testing.T) {
 	testbed.Eventually(t, func() bool { return answered(control) })
 	// The client knows one address, and nothing of the cluster's size.
 	c := hurried(testbed.StartBalancer(t, urlsOf(nodes...)...).URL()).connect(t)
-	require.Equal(t, nodes[0].ID(), c.ConnectedServerId())
+	require.Equal(t, nodes[0].Name(), c.ConnectedServerName())
 
-	cluster.Split(nodes[0])
+	nodes[0].CutOff()
 	testbed.Eventually(t, func() bool { return answered(c.Conn) })
 	assert.False(t, answered(control))
 }
@@ -192,8 +191,7 @@ func TestByDefaultAPeerThatLeavesTheGossipIsAReason(t *testing.T) {
 
 func TestByDefaultAPeerThatLeavesTheListIsAReasonAndRebalancingDoesNotReturn(t *testing.T) {
 	t.Parallel()
-	cluster := testbed.StartSplitCluster(t, 3, testbed.NoAdvertise())
-	nodes := cluster.Nodes
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{Options: testbed.NoAdvertise()}).Servers()
 	awaitReplies(t, nodes)
 	list := new(discoverytest.Backend)
 	list.SetURLs(urlsOf(nodes...)...)
@@ -201,39 +199,38 @@ func TestByDefaultAPeerThatLeavesTheListIsAReasonAndRebalancingDoesNotReturn(t *
 	w.Backends, w.Rebalance = []discovery.Backend{list}, 100*time.Millisecond
 	c, control := w.connect(t), plain(t, strings.Join(urlsOf(nodes...), ","))
 
-	cluster.Split(nodes[0])
+	nodes[0].CutOff()
 	list.SetURLs(urlsOf(nodes[:2]...)...)
 	awaitOneOf(t, c.Conn, nodes[1])
-	assert.Equal(t, nodes[0].ID(), control.ConnectedServerId())
+	assert.Equal(t, nodes[0].Name(), control.ConnectedServerName())
 	testbed.Eventually(t, func() bool {
 		return slices.ContainsFunc(eventsOf[failover.Attempted](w), func(a failover.Attempted) bool { return a.Stage == failover.StageHealth })
 	})
 	assert.Len(t, eventsOf[failover.Moved](w), 1)
-	cluster.Heal()
+	nodes[0].Rejoin()
 	awaitOneOf(t, c.Conn, nodes[0])
 }
 
 func TestByDefaultRoutesThatPauseCostNothing(t *testing.T) {
 	t.Parallel()
-	cluster := testbed.StartSplitCluster(t, 3)
-	nodes := cluster.Nodes
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{}).Servers()
 	awaitReplies(t, nodes)
 	w := hurried(urlsOf(nodes...)...)
 	w.DeadAfter = testbed.Patience
 	c, sender := w.connect(t), plain(t, nodes[1].URL())
 	got, control := countOn(t, c.Conn, "a"), countOn(t, plain(t, nodes[0].URL()), "a")
-	testbed.Eventually(t, func() bool { return nodes[1].GlobalAccount().SubscriptionInterest("a") })
+	testbed.Eventually(t, func() bool { return nodes[1].Embedded().GlobalAccount().SubscriptionInterest("a") })
 	checks := countOn(t, plain(t, nodes[0].URL()), reach.Subject)
 	useJetStream(t, c.Conn)
 
-	cluster.Split(nodes[0])
+	nodes[0].CutOff()
 	for range 100 {
 		require.NoError(t, sender.Publish("a", nil))
 	}
 	awaitResult(t, c, "reaches 1 of")
 	goal := checks() + 4
 	testbed.Eventually(t, func() bool { return checks() >= goal })
-	cluster.Heal()
+	nodes[0].Rejoin()
 	awaitResult(t, c, "")
 	testbed.Eventually(t, func() bool { return got() == 100 && control() == 100 })
 	assert.Empty(t, eventsOf[failover.Moved](w))
@@ -274,8 +271,7 @@ func TestByDefaultAScaleDownMovesNobodyAndHoldsNoMoveUp(t *testing.T) {
 
 func TestByDefaultAMoveDoesNotWaitForTheChecksSearch(t *testing.T) {
 	t.Parallel()
-	cluster := testbed.StartSplitCluster(t, 2)
-	nodes := cluster.Nodes
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{Servers: 2}).Servers()
 	w := hurried(urlsOf(nodes...)...)
 	w.Timeout = 2 * testbed.Patience
 	searching, release := make(chan struct{}), make(chan struct{})
@@ -289,10 +285,10 @@ func TestByDefaultAMoveDoesNotWaitForTheChecksSearch(t *testing.T) {
 		return true
 	}
 	c := w.connect(t)
-	cluster.Split(nodes[0])
+	nodes[0].CutOff()
 	askNobody(t, c.Conn)
 	testbed.Receive(t, searching)
-	cluster.Heal()
+	nodes[0].Rejoin()
 	moved := make(chan error, 1)
 	go func() { moved <- c.Move(t.Context()) }()
 	require.NoError(t, testbed.Receive(t, moved))

@@ -27,6 +27,7 @@ import (
 	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 	"github.com/natscout/natscout/relay"
 	"github.com/natscout/natscout/selector"
 )
@@ -42,12 +43,14 @@ type watch struct {
 	events []failover.Event
 }
 
-func newWatch(nodes []*testbed.Server, checks ...health.Check) *watch {
+// anyNode is a server of natscouttest or of testbed.
+type anyNode interface {
+	Name() string
+	URL() string
+}
+
+func newWatch[N anyNode](nodes []N, checks ...health.Check) *watch {
 	w := new(watch)
-	var urls []string
-	for _, n := range nodes {
-		urls = append(urls, n.URL())
-	}
 	run := checks[0].Run
 	checks[0].Run = func(ctx context.Context, s health.Server) error {
 		if s.InUse {
@@ -56,7 +59,7 @@ func newWatch(nodes []*testbed.Server, checks ...health.Check) *watch {
 		return run(ctx, s)
 	}
 	w.Config = failover.Config{
-		Backends: []discovery.Backend{static.New(urls...)}, Selector: selector.Ordered(), MaxParallel: 1,
+		Backends: []discovery.Backend{static.New(urlsOf(nodes...)...)}, Selector: selector.Ordered(), MaxParallel: 1,
 		Health: checks, HealthEvery: 50 * time.Millisecond, MoveWindow: 10 * time.Millisecond, DeadAfter: testbed.Patience,
 		OnEvent: func(e failover.Event) {
 			w.mu.Lock()
@@ -98,16 +101,16 @@ func awaitEvents[E failover.Event](t *testing.T, w *watch, n int) []E {
 	return eventsOf[E](w)
 }
 
-func awaitOneOf(t *testing.T, nc *nats.Conn, nodes ...*testbed.Server) {
+func awaitOneOf[N anyNode](t *testing.T, nc *nats.Conn, nodes ...N) {
 	t.Helper()
 	testbed.Eventually(t, func() bool {
-		return slices.ContainsFunc(nodes, func(n *testbed.Server) bool { return n.ID() == nc.ConnectedServerId() })
+		return slices.ContainsFunc(nodes, func(n N) bool { return n.Name() == nc.ConnectedServerName() })
 	})
 }
 
 // awaitReplies waits until all nodes reply through the first, which a cluster that has
 // only just made its routes does not.
-func awaitReplies(t *testing.T, nodes []*testbed.Server, opts ...nats.Option) {
+func awaitReplies[N anyNode](t *testing.T, nodes []N, opts ...nats.Option) {
 	t.Helper()
 	nc, err := nats.Connect(nodes[0].URL(), opts...)
 	require.NoError(t, err)
@@ -172,10 +175,14 @@ func TestMajorityLeavesTheSmallerSideAndReturnsOnceHealed(t *testing.T) {
 func TestMajorityLeavesAServerThatWasCutOffBeforeTheConnect(t *testing.T) {
 	t.Parallel()
 	operator := testbed.NewOperator(t)
-	cluster, user := testbed.StartSplitCluster(t, 3, operator.Option(), operator.SystemAccount()), operator.NewUser()
-	cluster.Split(cluster.Nodes[0])
-	w := newWatch(cluster.Nodes, health.Majority())
-	awaitOneOf(t, w.connect(t, nats.UserJWTAndSeed(user.JWT, user.Seed)).Conn, cluster.Nodes[1:]...)
+	user, systemAccount := operator.NewUser(), operator.SystemAccount()
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{Options: func(o *server.Options) {
+		operator.Option()(o)
+		systemAccount(o)
+	}}).Servers()
+	nodes[0].CutOff()
+	w := newWatch(nodes, health.Majority())
+	awaitOneOf(t, w.connect(t, nats.UserJWTAndSeed(user.JWT, user.Seed)).Conn, nodes[1:]...)
 }
 
 func TestMajorityCannotTellWithoutASystemAccount(t *testing.T) {
@@ -200,10 +207,10 @@ func TestMajorityPassesAClusterOfAnOperator(t *testing.T) {
 
 func TestRelayMovesItsClientsOffASickServer(t *testing.T) {
 	t.Parallel()
-	cluster := testbed.StartSplitCluster(t, 3, testbed.NoAdvertise())
-	awaitReplies(t, cluster.Nodes)
-	w := newWatch(cluster.Nodes, health.Majority())
-	balancer := testbed.StartBalancer(t, cluster.Nodes[0].URL(), cluster.Nodes[0].URL(), cluster.Nodes[1].URL())
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{Options: testbed.NoAdvertise()}).Servers()
+	awaitReplies(t, nodes)
+	w := newWatch(nodes, health.Majority())
+	balancer := testbed.StartBalancer(t, nodes[0].URL(), nodes[0].URL(), nodes[1].URL())
 	w.Backends = []discovery.Backend{static.New(balancer.URL())}
 	r, err := relay.Listen(t.Context(), relay.Config{Upstream: w.Config})
 	require.NoError(t, err)
@@ -213,21 +220,20 @@ func TestRelayMovesItsClientsOffASickServer(t *testing.T) {
 	defer nc.Close()
 	w.awaitRuns(t, 1)
 
-	cluster.Split(cluster.Nodes[0])
-	awaitOneOf(t, nc, cluster.Nodes[1])
+	nodes[0].CutOff()
+	awaitOneOf(t, nc, nodes[1])
 }
 
 func TestJetStreamLeavesAServerThroughWhichItDoesNotAnswer(t *testing.T) {
 	t.Parallel()
-	cluster := testbed.StartSplitCluster(t, 3, testbed.JetStream(t))
-	nodes := slices.Clone(cluster.Nodes)
-	if nodes[0].JetStreamIsLeader() {
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true}).Servers()
+	if nodes[0].Embedded().JetStreamIsLeader() {
 		slices.Reverse(nodes)
 	}
 	w := newWatch(nodes, health.JetStream())
 	c := w.connect(t)
 	w.awaitRuns(t, 1)
-	cluster.Split(nodes[0])
+	nodes[0].CutOff()
 	awaitOneOf(t, c.Conn, nodes[1:]...)
 }
 
@@ -404,7 +410,7 @@ func TestARefusedInboxIsNoFailureOfAnyCheck(t *testing.T) {
 	slow.Delay(20 * time.Millisecond) // Both requests are sent before the refusal comes.
 	other := health.JetStream()
 	other.Name = "other"
-	w := newWatch(nil, health.JetStream(), other)
+	w := newWatch[anyNode](nil, health.JetStream(), other)
 	w.Backends = []discovery.Backend{static.New(slow.URL())}
 	w.connect(t, nats.UserInfo("app", "p"))
 	for _, changed := range awaitEvents[failover.HealthChanged](t, w, 2) {

@@ -3,6 +3,8 @@ package interop
 import (
 	"strings"
 	"testing"
+
+	"github.com/natscout/natscout/natscouttest"
 )
 
 // BenchmarkReadersAfterACrash runs each client twice, behind the relay and without it, and kills
@@ -13,8 +15,8 @@ func BenchmarkReadersAfterACrash(b *testing.B) {
 		bed := startReaderBed(b)
 		for name := range strings.SplitSeq(*clientNames, ",") {
 			bed.startClient(name, run{name: name + "-relay", url: bed.relayURL, api: "$JS.API"})
-			bed.startClient(name, run{name: name + "-direct", url: bed.cluster.URLs()[0], api: "$JS.API"})
+			bed.startClient(name, run{name: name + "-direct", url: bed.cluster.Server("n1").URL(), api: "$JS.API"})
 		}
-		bed.restartEach(bed.cluster.Kill)
+		bed.restartEach((*natscouttest.Server).Kill)
 	}
 }

@@ -3,7 +3,6 @@ package interop
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -19,6 +18,7 @@ import (
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/jsbed"
 	"github.com/natscout/natscout/internal/testbed/program"
+	"github.com/natscout/natscout/natscouttest"
 	"github.com/natscout/natscout/relay"
 )
 
@@ -60,11 +60,16 @@ type nodeReport struct {
 }
 
 func TestNodeClientDoesNotNoticeARollingRestart(t *testing.T) {
-	checkNodeClient(t, func(cluster *jsbed.Cluster, _ jetstream.Stream) { cluster.Roll() })
+	checkNodeClient(t, func(cluster *natscouttest.Cluster, _ jetstream.Stream) {
+		for _, s := range cluster.Servers() {
+			s.LameDuck()
+			s.Replace()
+		}
+	})
 }
 
 func TestNodeClientKeepsAnOrderedConsumerWhoseServerStaysDown(t *testing.T) {
-	checkNodeClient(t, func(cluster *jsbed.Cluster, stream jetstream.Stream) {
+	checkNodeClient(t, func(cluster *natscouttest.Cluster, stream jetstream.Stream) {
 		ordered := func() *jetstream.ConsumerInfo {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 			defer cancel()
@@ -78,9 +83,7 @@ func TestNodeClientKeepsAnOrderedConsumerWhoseServerStaysDown(t *testing.T) {
 		}
 		first := ordered()
 		require.NotNil(t, first)
-		nodes := cluster.Nodes()
-		node := nodes[slices.IndexFunc(nodes, func(n *testbed.Server) bool { return n.Name() == first.Cluster.Leader })]
-		node.StopGracefully()
+		cluster.Server(first.Cluster.Leader).LameDuck()
 		testbed.Eventually(t, func() bool {
 			next := ordered()
 			return next != nil && next.Cluster.Leader != first.Cluster.Leader
@@ -90,10 +93,10 @@ func TestNodeClientKeepsAnOrderedConsumerWhoseServerStaysDown(t *testing.T) {
 
 // checkNodeClient runs testdata/readers.js behind a relay, and checks that it loses
 // nothing through a change of the servers.
-func checkNodeClient(t *testing.T, change func(*jsbed.Cluster, jetstream.Stream)) {
+func checkNodeClient(t *testing.T, change func(*natscouttest.Cluster, jetstream.Stream)) {
 	t.Helper()
-	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
-	peer := cluster.ConnectHidden()
+	cluster := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, Options: testbed.LameDuckGrace(3 * time.Second)})
+	peer := connect(t, cluster.AddBystander())
 	feed := jsbed.StartFeed(t, peer, 4*jsbed.DefaultInterval)
 	var up atomic.Int64
 	for subject, handle := range map[string]nats.MsgHandler{

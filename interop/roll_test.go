@@ -24,6 +24,7 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/jsbed"
+	"github.com/natscout/natscout/natscouttest"
 	"github.com/natscout/natscout/relay"
 )
 
@@ -78,12 +79,16 @@ func TestReadersOfAllClientsGoOnThroughARoll(t *testing.T) {
 			for name := range strings.SplitSeq(*clientNames, ",") {
 				b.startClient(name, run{name: name, url: b.relayURL, api: tc.api})
 			}
-			b.restartEach(func(node *testbed.Server) {
-				node.LameDuck()
-				time.Sleep(stepDownTime)
-				// A grace of fixed length would be too short on a busy machine, or slow on any.
-				testbed.Eventually(t, func() bool { return node.NumClients() == 0 })
-				node.Stop()
+			b.restartEach(func(s *natscouttest.Server) {
+				var stopping sync.WaitGroup
+				stopping.Go(func() {
+					time.Sleep(stepDownTime)
+					// A grace of fixed length would be too short on a busy machine, or slow on any.
+					assert.Eventually(t, func() bool { return s.Embedded().NumClients() == 0 }, testbed.Patience, time.Millisecond)
+					s.Embedded().Shutdown()
+				})
+				s.LameDuck()
+				stopping.Wait()
 				b.awaitReaders()
 			})
 			b.requireAllDelivered()
@@ -98,7 +103,7 @@ func TestReadersOfAllClientsGoOnThroughARoll(t *testing.T) {
 type readerBed struct {
 	stalls
 	t        testing.TB
-	cluster  *jsbed.Cluster
+	cluster  *natscouttest.Cluster
 	registry discoverytest.Backend
 	feed     *jsbed.Feed
 	js       jetstream.JetStream // on the node that stays
@@ -109,8 +114,13 @@ type readerBed struct {
 func startReaderBed(t testing.TB, options ...testbed.Option) *readerBed {
 	t.Helper()
 	b := &readerBed{t: t, stalls: stalls{records: map[readerName]*record{}}}
-	b.cluster = jsbed.StartCluster(t, jsbed.ClusterConfig{Grace: 2 * testbed.Patience, Options: options, OnList: func(urls []string) { b.registry.SetURLs(urls...) }})
-	peer := b.cluster.ConnectHidden()
+	b.cluster = natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, Options: func(o *server.Options) {
+		for _, option := range append(options, testbed.LameDuckGrace(2*testbed.Patience)) {
+			option(o)
+		}
+	}})
+	b.registry.SetURLs(b.urls()...)
+	peer := connect(t, b.cluster.AddBystander())
 	b.feed = jsbed.StartFeed(t, peer, feedEvery)
 	var err error
 	b.js, err = jetstream.New(peer)
@@ -122,10 +132,14 @@ func startReaderBed(t testing.TB, options ...testbed.Option) *readerBed {
 	for n := range 20 {
 		b.put(strconv.Itoa(n), "old")
 	}
-	b.cluster.AwaitCurrent()
+	for _, s := range b.cluster.Servers() {
+		testbed.Eventually(t, func() bool { return s.Embedded().Healthz(nil).Error == "" })
+	}
 	b.relayURL = "nats://" + startRelay(t, relay.Config{Upstream: failover.Config{Backends: []discovery.Backend{&b.registry}}}).Addr().String()
 	return b
 }
+
+func (b *readerBed) urls() []string { return strings.Split(b.cluster.URL(), ",") }
 
 // retry is for a request that an election may swallow.
 func (b *readerBed) retry(request func(context.Context) error) {
@@ -199,13 +213,13 @@ func (b *readerBed) awaitReaders() {
 
 // restartEach takes each node out of the registry, stops it, and starts it again when it has
 // been away. It measures the stalls, and logs them.
-func (b *readerBed) restartEach(stop func(*testbed.Server)) {
+func (b *readerBed) restartEach(stop func(*natscouttest.Server)) {
 	b.t.Helper()
 	var running atomic.Pointer[[]*server.Server]
 	noteRunning := func() {
 		var all []*server.Server
-		for _, node := range b.cluster.Nodes() {
-			all = append(all, node.Server)
+		for _, node := range b.cluster.Servers() {
+			all = append(all, node.Embedded())
 		}
 		running.Store(&all)
 	}
@@ -216,12 +230,13 @@ func (b *readerBed) restartEach(stop func(*testbed.Server)) {
 	defer cancel()
 	measuring.Go(func() { b.measure(b.feed, func() []*server.Server { return *running.Load() }, ctx.Done()) })
 
-	for i, node := range b.cluster.Nodes() {
+	for i, node := range b.cluster.Servers() {
 		b.t.Log(time.Now().Format(clock), "stopping", node.Name())
-		b.registry.SetURLs(slices.Delete(b.cluster.URLs(), i, i+1)...)
+		b.registry.SetURLs(slices.Delete(b.urls(), i, i+1)...)
 		stop(node)
 		time.Sleep(*away)
-		b.cluster.Restart(node)
+		node.Replace()
+		b.registry.SetURLs(b.urls()...)
 		noteRunning()
 	}
 	var lines []string

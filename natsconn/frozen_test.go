@@ -7,8 +7,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 // The test is not parallel: natscout waits longer for a server that has answered slowly,
@@ -16,9 +16,8 @@ import (
 func TestAServerThatFreezesForGoodCostsTwoSecondsAtMost(t *testing.T) {
 	// The cost is counted in messages, of which a busy machine sends fewer.
 	const pause, twoSeconds = 20 * time.Millisecond, 100
-	cluster := testbed.StartSplitCluster(t, 3)
-	door, _, urls := doorsTo(t, cluster.Nodes[0], cluster.Nodes[1])
-	peer := stockConn(t, cluster.Nodes[2].URL())
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{}).Servers()
+	urls, peer := []string{nodes[0].URL(), nodes[1].URL()}, stockConn(t, nodes[2].URL())
 	start := func(connect func() *nats.Conn) map[string]*flow {
 		both := connect()
 		return map[string]*flow{
@@ -41,9 +40,8 @@ func TestAServerThatFreezesForGoodCostsTwoSecondsAtMost(t *testing.T) {
 		f.awaitMore(t, 10)
 	}
 
-	door.Freeze()
-	defer door.Close()
-	cluster.Split(cluster.Nodes[0])
+	nodes[0].Pause()
+	defer nodes[0].Kill()
 	for what, f := range ours {
 		f.awaitMore(t, 10)
 		harm, control := f.finish(t), theirs[what].finish(t)

@@ -17,11 +17,15 @@ import (
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/jsbed"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 )
 
+// The grace period leaves room for the default MoveWindow.
+var withJetStream = natscouttest.Config{JetStream: true, Options: testbed.LameDuckGrace(3 * time.Second)}
+
 func TestJetStreamReadersGoOnThroughARollingRestart(t *testing.T) {
-	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
-	feed := jsbed.StartFeed(t, cluster.ConnectHidden(), 4*jsbed.DefaultInterval)
+	cluster := natscouttest.NewCluster(t, withJetStream)
+	feed := jsbed.StartFeed(t, stockConn(t, cluster.AddBystander()), 4*jsbed.DefaultInterval)
 	apps := map[string]*jsbed.App{}
 	for name, cfg := range map[string]natsconn.Config{"default": {}, "seamless": {Seamless: true}} {
 		cfg.Backends = []discovery.Backend{cluster.Backend()}
@@ -29,15 +33,18 @@ func TestJetStreamReadersGoOnThroughARollingRestart(t *testing.T) {
 		apps[name] = feed.StartApp(t, c.Conn, jsbed.AppConfig{Name: name})
 		defer func() { assert.Zero(t, c.Stats().Reconnects) }()
 	}
-	cluster.Roll()
+	for _, s := range cluster.Servers() {
+		s.LameDuck()
+		s.Replace()
+	}
 	for _, app := range apps {
 		app.Finish(testbed.Patience + 10*time.Second).RequireNoStall(t) // That outlasts AckWait.
 	}
 }
 
 // onStream starts a cluster with the stream "s", and a connection to it.
-func onStream(t *testing.T) (*jsbed.Cluster, *natsconn.Conn, jetstream.JetStream) {
-	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
+func onStream(t *testing.T) (*natscouttest.Cluster, *natsconn.Conn, jetstream.JetStream) {
+	cluster := natscouttest.NewCluster(t, withJetStream)
 	c := connect(t, natsconn.Config{Backends: []discovery.Backend{cluster.Backend()}})
 	js, err := jetstream.New(c.Conn, jetstream.WithDefaultTimeout(time.Second))
 	require.NoError(t, err)
@@ -65,7 +72,7 @@ func TestFetchGetsItsBatchAndNoMoreThroughMovesAndElections(t *testing.T) {
 	for range 2 {
 		testbed.Eventually(t, func() bool { return info().NumWaiting > 0 })
 		leader := info().Cluster.Leader
-		_, err = cluster.ConnectHidden().Request("$JS.API.CONSUMER.LEADER.STEPDOWN.s.c", nil, testbed.Patience)
+		_, err = stockConn(t, cluster.URL()).Request("$JS.API.CONSUMER.LEADER.STEPDOWN.s.c", nil, testbed.Patience)
 		require.NoError(t, err)
 		testbed.Eventually(t, func() bool { return info().Cluster.Leader != leader })
 		require.NoError(t, c.Move(t.Context()))
@@ -137,7 +144,7 @@ type requestDropper struct {
 	lost     *nats.Subscription
 }
 
-func (d *requestDropper) connect(t *testing.T, cluster *jsbed.Cluster) (*natsconn.Conn, jetstream.JetStream) {
+func (d *requestDropper) connect(t *testing.T, cluster *natscouttest.Cluster) (*natsconn.Conn, jetstream.JetStream) {
 	c := connect(t, natsconn.Config{Backends: []discovery.Backend{cluster.Backend()}}, nats.SetCustomDialer(dialerFunc(func(address string) (net.Conn, error) {
 		conn, err := net.Dial("tcp", address)
 		return droppingConn{conn, d}, err

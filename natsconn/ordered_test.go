@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 // nats.go by itself notices after two missed heartbeats. A watcher of updates that has seen
@@ -27,14 +28,14 @@ func TestWatcherWhoseConsumerIsGoneGoesOnWhereItWas(t *testing.T) {
 	}
 	// A consumer starts after the last key that its own replica has, whatever the client.
 	testbed.Eventually(t, func() bool {
-		return !slices.ContainsFunc(cluster.Nodes(), func(node *testbed.Server) bool {
-			info, err := node.Jsz(nil)
+		return !slices.ContainsFunc(cluster.Servers(), func(node *natscouttest.Server) bool {
+			info, err := node.Embedded().Jsz(nil)
 			return err != nil || info.Messages < 20
 		})
 	})
 	watcher, err := kv.WatchAll(t.Context(), jetstream.UpdatesOnly())
 	require.NoError(t, err)
-	peer := cluster.ConnectHidden()
+	peer := stockConn(t, cluster.AddBystander())
 	admin, err := jetstream.New(peer, jetstream.WithDefaultTimeout(testbed.Patience))
 	require.NoError(t, err)
 	stream, err := admin.Stream(t.Context(), "KV_b")
@@ -61,7 +62,7 @@ func TestWatcherWhoseConsumerIsGoneGoesOnWhereItWas(t *testing.T) {
 func TestOrderedConsumerWhoseServerStaysAwayGoesOnUnnoticed(t *testing.T) {
 	t.Parallel()
 	cluster, _, js := onStream(t)
-	publisher, err := jetstream.New(cluster.ConnectHidden(), jetstream.WithDefaultTimeout(time.Second))
+	publisher, err := jetstream.New(stockConn(t, cluster.AddBystander()), jetstream.WithDefaultTimeout(time.Second))
 	require.NoError(t, err)
 	publish := func(n int) {
 		testbed.Eventually(t, func() bool {
@@ -80,11 +81,7 @@ func TestOrderedConsumerWhoseServerStaysAwayGoesOnUnnoticed(t *testing.T) {
 	publish(1)
 	assert.EqualValues(t, 1, sequence(t, testbed.Receive(t, got)))
 
-	for _, node := range cluster.Nodes() {
-		if node.Name() == first.Cluster.Leader {
-			node.StopGracefully()
-		}
-	}
+	cluster.Server(first.Cluster.Leader).LameDuck()
 	for n := 2; n <= 3; n++ {
 		publish(n)
 		assert.EqualValues(t, n, sequence(t, testbed.Receive(t, got)))

@@ -17,6 +17,7 @@ import (
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/jsbed"
+	"github.com/natscout/natscout/natscouttest"
 	"github.com/natscout/natscout/relay"
 	"github.com/natscout/natscout/selector"
 )
@@ -124,13 +125,17 @@ func TestClientKeepsItsSocketAndLosesNothingInAMove(t *testing.T) {
 
 func TestJetStreamClientGoesOnThroughARollingRestart(t *testing.T) {
 	t.Parallel()
-	cluster := jsbed.StartCluster(t, jsbed.ClusterConfig{})
-	feed := jsbed.StartFeed(t, cluster.ConnectHidden(), 4*jsbed.DefaultInterval)
+	cluster := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, Options: testbed.LameDuckGrace(3 * time.Second)})
+	bystander := cluster.AddBystander()
+	feed := jsbed.StartFeed(t, connect(t, bystander, nats.NoReconnect()), 4*jsbed.DefaultInterval)
 	nc := stock(t, listen(t, relay.Config{Upstream: failover.Config{Backends: []discovery.Backend{cluster.Backend()}}}).URL())
 	defer nc.Close() // The clean-up of the nodes that the roll starts comes before the client's.
 	app := feed.StartApp(t, nc, jsbed.AppConfig{Name: "relayed"})
-	verify := exchange(t, nc, cluster.ConnectHidden())
-	cluster.Roll()
+	verify := exchange(t, nc, connect(t, bystander, nats.NoReconnect()))
+	for _, s := range cluster.Servers() {
+		s.LameDuck()
+		s.Replace()
+	}
 	verify()
 	app.Finish(testbed.Patience + 10*time.Second).RequireNoStall(t) // That outlasts AckWait.
 }

@@ -59,7 +59,7 @@ func daemonClient(t *testing.T, url string, opts ...nats.Option) *nats.Conn {
 }
 
 // awaitAnswer waits until a request by from is answered by a client of s.
-func awaitAnswer(t *testing.T, from *nats.Conn, s *testbed.Server, opts ...nats.Option) {
+func awaitAnswer(t *testing.T, from *nats.Conn, s interface{ URL() string }, opts ...nats.Option) {
 	t.Helper()
 	subject := nats.NewInbox()
 	_, err := daemonClient(t, s.URL(), opts...).Subscribe(subject, func(m *nats.Msg) { _ = m.Respond(nil) })

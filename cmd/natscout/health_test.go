@@ -14,42 +14,34 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/cmd/natscout/internal/doctor"
-	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/natscouttest"
 )
 
-func joinURLs(nodes []*testbed.Server) string {
-	var urls []string
-	for _, n := range nodes {
-		urls = append(urls, n.URL())
-	}
-	return strings.Join(urls, ",")
-}
-
 func TestRelayedClientLeavesAServerThatIsCutOff(t *testing.T) {
-	leaves := func(t *testing.T, d *running, nc *nats.Conn, cluster *testbed.SplitCluster) {
+	leaves := func(t *testing.T, d *running, nc *nats.Conn, cluster *natscouttest.Cluster) {
 		d.awaitPage("/metrics", http.StatusOK, `natscout_unhealthy\{check="majority"\} 0`)
-		require.Equal(t, cluster.Nodes[0].ID(), nc.ConnectedServerId())
-		cluster.Split(cluster.Nodes[0])
+		require.Equal(t, "n1", nc.ConnectedServerName())
+		cluster.Server("n1").CutOff()
 		d.awaitPage("/metrics", http.StatusOK, `natscout_moves_total\{reason="unhealthy".*\} 1`)
-		awaitAnswer(t, nc, cluster.Nodes[2])
+		awaitAnswer(t, nc, cluster.Server("n3"))
 		assert.Zero(t, nc.Stats().Reconnects)
 		d.stderr.await(t, "health check fails")
 	}
 	t.Run("flags", func(t *testing.T) {
 		t.Parallel()
-		cluster := testbed.StartSplitCluster(t, 3)
+		cluster := natscouttest.NewCluster(t, natscouttest.Config{})
 		d := start(t, "relay", "--listen", "0", "--http", "0", "--selector", "ordered", "--move-window", "1ms",
-			"--health", "Majority", "--health-every", "50ms", joinURLs(cluster.Nodes))
+			"--health", "Majority", "--health-every", "50ms", cluster.URL())
 		leaves(t, d, daemonClient(t, d.loggedURL("relay is listening")), cluster)
 	})
 	t.Run("a reloaded file", func(t *testing.T) {
 		t.Parallel()
-		cluster := testbed.StartSplitCluster(t, 3)
+		cluster := natscouttest.NewCluster(t, natscouttest.Config{})
 		const format = `relay { listen: ":0", sources: %q, selector: ordered, max_parallel: 1, move_window: "1ms", %s }`
-		file := writeConf(t, format, joinURLs(cluster.Nodes), "")
+		file := writeConf(t, format, cluster.URL(), "")
 		d := start(t, "relay", "-c", file, "--http", "0")
 		nc := daemonClient(t, d.loggedURL("relay is listening"))
-		require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, format, joinURLs(cluster.Nodes), `health: majority, health_every: "50ms"`), 0o600))
+		require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, format, cluster.URL(), `health: majority, health_every: "50ms"`), 0o600))
 		require.NoError(t, d.Signal(syscall.SIGHUP))
 		leaves(t, d, nc, cluster)
 	})
@@ -67,13 +59,13 @@ func TestRelayFlagsNameEachCheckOnce(t *testing.T) {
 }
 
 func TestDoctorShowsASplitAndTheFilesChecks(t *testing.T) {
-	cluster := testbed.StartSplitCluster(t, 3)
-	n := cluster.Nodes
-	file := writeConf(t, `relay { sources: %q, health: majority }`, joinURLs(n))
+	cluster := natscouttest.NewCluster(t, natscouttest.Config{})
+	n := cluster.Servers()
+	file := writeConf(t, `relay { sources: %q, health: majority }`, cluster.URL())
 	_, prose := runDoctor(t, exitOK, "-c", file)
 	assert.Equal(t, 3, strings.Count(prose, "health majority ok"))
 
-	cluster.Split(n[1])
+	n[1].CutOff()
 	report, prose := runDoctor(t, exitFailure, "-c", file)
 	assert.Equal(t, doctor.SplitCluster, report.Findings[0].Code)
 	assert.Equal(t, []string{n[0].URL(), n[2].URL()}, report.Servers[1].CannotReach)

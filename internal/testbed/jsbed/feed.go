@@ -18,6 +18,8 @@ import (
 // DefaultInterval makes a [Feed] write 100 messages and 100 KV updates a second.
 const DefaultInterval = 10 * time.Millisecond
 
+const replicas = 3
+
 // Each stream has one subject, which is the same as its name.
 const (
 	feedStream   = "feed"

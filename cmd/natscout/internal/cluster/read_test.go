@@ -19,6 +19,7 @@ import (
 	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/procbed"
 	"github.com/natscout/natscout/natsconn"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -178,10 +179,10 @@ func TestAListedAddressGoesToTheOnlyServerThatGivesNone(t *testing.T) {
 
 func TestAServerThatIsCutOffIsAway(t *testing.T) {
 	t.Parallel()
-	split := testbed.StartSplitCluster(t, 3, withSystem(t))
-	c := connect(t, static.Servers(discovery.Server{URL: split.Nodes[0].URL()}, discovery.Server{URL: split.Nodes[2].URL(), Priority: 1}))
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{Options: withSystem(t)}).Servers()
+	c := connect(t, static.Servers(discovery.Server{URL: nodes[0].URL()}, discovery.Server{URL: nodes[2].URL(), Priority: 1}))
 	awaitServers(t, c, "n1", "n2", "n3")
-	split.Split(split.Nodes[2])
+	nodes[2].CutOff()
 	awaitServers(t, c, "n1", "n2", "-n3")
 }
 

@@ -12,22 +12,23 @@ import (
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/health"
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/natscouttest"
 )
 
 func TestASplitIsFoundFromOneSeed(t *testing.T) {
 	t.Parallel()
-	c := testbed.StartSplitCluster(t, 3, testbed.UserPassword("app", "s3cret"))
-	cfg := from(static.New(c.Nodes[0].URL()))
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{Options: testbed.UserPassword("app", "s3cret")}).Servers()
+	cfg := from(static.New(nodes[0].URL()))
 	cfg.Defaults.Login = &discovery.Login{User: "app", Password: "s3cret"}
 	assert.Equal(t, Findings{}, examine(t, cfg).Findings)
 
-	c.Split(c.Nodes[0])
+	nodes[0].CutOff()
 	r := examine(t, cfg)
 	assert.Equal(t, Degraded, r.Verdict)
 	require.Equal(t, []Code{SplitCluster}, codes(r.Findings))
-	assert.Contains(t, r.Findings[0].Cause, "is split: n1 at "+c.Nodes[0].URL()+" cannot reach ")
-	assert.ElementsMatch(t, []string{c.Nodes[1].URL(), c.Nodes[2].URL()}, r.Servers[0].CannotReach)
-	assert.Equal(t, []string{c.Nodes[0].URL()}, r.Servers[1].CannotReach)
+	assert.Contains(t, r.Findings[0].Cause, "is split: n1 at "+nodes[0].URL()+" cannot reach ")
+	assert.ElementsMatch(t, []string{nodes[1].URL(), nodes[2].URL()}, r.Servers[0].CannotReach)
+	assert.Equal(t, []string{nodes[0].URL()}, r.Servers[1].CannotReach)
 
 	cfg.Health = []health.Check{health.Majority()}
 	r = examine(t, cfg)
@@ -37,9 +38,9 @@ func TestASplitIsFoundFromOneSeed(t *testing.T) {
 
 func TestTooLittleTimeIsNoSplitAndNoFailedCheck(t *testing.T) {
 	t.Parallel()
-	c := testbed.StartSplitCluster(t, 3)
-	c.Split(c.Nodes[0])
-	cfg := from(static.New(c.Nodes[0].URL()))
+	nodes := natscouttest.NewCluster(t, natscouttest.Config{}).Servers()
+	nodes[0].CutOff()
+	cfg := from(static.New(nodes[0].URL()))
 	cfg.Timeout, cfg.Health = clientTimeout, []health.Check{health.Majority()}
 	r, err := Examine(t.Context(), Options{Config: cfg, Timeout: replyTimeout - time.Millisecond})
 	require.NoError(t, err)
