@@ -44,27 +44,6 @@ func isCurrent(node *Server) bool {
 	return node.JetStreamIsCurrent() && node.Healthz(nil).Error == "" && !slices.ContainsFunc(groupsOn(node), leaderless)
 }
 
-// MoveLeadersFrom makes other nodes lead every replicated stream and consumer,
-// so that a [Server.Kill] tests the client and not an election. An ordered
-// consumer has one replica, so it stays where it is.
-func (c *Cluster) MoveLeadersFrom(node *Server) {
-	c.owner.Helper()
-	Await(c.owner, func() bool {
-		c.AwaitCurrent()
-		led := slices.DeleteFunc(groupsOn(node), func(g group) bool { return g.Leader != node.Name() })
-		for _, g := range led {
-			// A step that fails is taken again on the next pass.
-			if g.consumer == "" {
-				_ = node.JetStreamStepdownStream(server.DEFAULT_GLOBAL_ACCOUNT, g.stream)
-			} else {
-				_ = node.JetStreamStepdownConsumer(server.DEFAULT_GLOBAL_ACCOUNT, g.stream, g.consumer)
-			}
-		}
-		return len(led) == 0
-	}, "%s is still a leader", node.Name())
-	c.AwaitCurrent()
-}
-
 // Leads reports whether the server leads the meta group, or a stream or consumer
 // that has other replicas.
 func (s *Server) Leads() bool {
