@@ -140,8 +140,8 @@ func (c *SplitCluster) LagBetween(a, b *Server, d time.Duration) {
 // AwaitCurrent is [Cluster.AwaitCurrent].
 func (c *SplitCluster) AwaitCurrent() { c.cluster.AwaitCurrent() }
 
-// AwaitMesh waits until each pair of nodes has one route. After a restart both
-// ends dial, and messages can be lost until one of the two routes has closed.
+// AwaitMesh waits until each pair of nodes has one route, and knows each other's subscriptions.
+// After a restart both ends dial, and messages can be lost until one of the two routes has closed.
 func (c *SplitCluster) AwaitMesh(owner Owner) {
 	owner.Helper()
 	c.AwaitMeshOf(owner, c.Nodes)
@@ -155,15 +155,10 @@ func (c *SplitCluster) AwaitMeshOf(owner Owner, nodes []*Server) {
 			if !slices.Contains(nodes, r.from) || !slices.Contains(nodes, r.to) {
 				continue
 			}
-			if proxy.Open()+c.cluster.proxies[route{r.to, r.from}].Open() != 1 || !r.from.hasRouteTo(r.to) {
+			if proxy.Open()+c.cluster.proxies[route{r.to, r.from}].Open() != 1 {
 				return false
 			}
 		}
-		return true
+		return isMesh(nodes)
 	}, "the cluster did not form a full mesh")
-}
-
-func (s *Server) hasRouteTo(peer *Server) bool {
-	routes, _ := s.Routez(nil) // It has no error to return.
-	return slices.ContainsFunc(routes.Routes, func(r *server.RouteInfo) bool { return r.RemoteID == peer.ID() })
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
@@ -95,6 +96,23 @@ func TestClusterFollowsItsNodes(t *testing.T) {
 
 	nodes[0].Restart()
 	require.Equal(t, 3, nodes[0].NumRemotes())
+}
+
+func TestARestartedNodeKnowsItsPeersSubscriptions(t *testing.T) {
+	c := testbed.StartSplitCluster(t, 3)
+	nc, err := connect(t, c.Nodes[1].URL())
+	require.NoError(t, err)
+	_, err = nc.SubscribeSync("news")
+	require.NoError(t, err)
+	testbed.Eventually(t, func() bool { return c.Nodes[2].GlobalAccount().SubscriptionInterest("news") })
+	c.LagBetween(c.Nodes[0], c.Nodes[1], 50*time.Millisecond)
+
+	// Which end of a route is the first to list it depends on which has dialled.
+	for range 3 {
+		c.Nodes[0].Restart()
+		c.AwaitMesh(t)
+		require.True(t, c.Nodes[0].GlobalAccount().SubscriptionInterest("news"))
+	}
 }
 
 func TestJetStreamClusterReplicates(t *testing.T) {
