@@ -205,7 +205,8 @@ func TestAnInterruptEndsTheRestartCommandAndTheRollGoesOnAtThatServer(t *testing
 	for _, s := range c.Servers() {
 		etcd.Put("/nats/"+s.Name(), s.URL())
 	}
-	r := startEnv(t, adminEnv, "roll", source, "--restart", `(trap 'echo told to end; exit' TERM; echo running; sleep 60 & wait); :`)
+	// The last process to start says "running", since one that starts after the signal does not get it.
+	r := startEnv(t, adminEnv, "roll", source, "--restart", `(trap 'echo told to end; exit' TERM; sh -c 'echo running; exec sleep 60' & wait); :`)
 	r.stderr.await(t, "running")
 	require.NoError(t, r.Signal(syscall.SIGINT))
 	stopped := r.wait()
@@ -231,7 +232,7 @@ func TestAHangupStopsARollAsAnInterruptDoes(t *testing.T) {
 	caught := make(chan os.Signal, 1)
 	signal.Notify(caught, syscall.SIGHUP)
 	defer signal.Stop(caught)
-	r := startEnv(t, adminEnv, "roll", c.URLs()[0], "--restart", "echo running; sleep 60")
+	r := startEnv(t, adminEnv, "roll", c.URLs()[0], "--restart", "echo running; exec sleep 60")
 	r.stderr.await(t, "running")
 	require.NoError(t, r.Signal(syscall.SIGHUP))
 	stopped := r.wait()
