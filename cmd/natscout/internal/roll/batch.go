@@ -22,10 +22,10 @@ func firstBatch[T any](o *Operator, items []T) []T {
 	return items[:min(size, len(items))]
 }
 
-// askEach calls ask for each of items, at the operator's rate. No call waits for the one before
+// askAtRate calls ask for each of items, at the operator's rate. No call waits for the one before
 // it, since a server can be slow to answer: 2.10 takes 250 ms to step down. It returns the items
 // for which ask has succeeded, and one of the errors about the others.
-func askEach[T any](ctx context.Context, o *Operator, items []T, ask func(T) error) (done []T, failure error) {
+func askAtRate[T any](ctx context.Context, o *Operator, items []T, ask func(T) error) (done []T, failure error) {
 	var mu sync.Mutex // It guards the results.
 	var asking sync.WaitGroup
 	for _, item := range items {

@@ -109,7 +109,7 @@ func (o *Operator) moveClients(ctx context.Context, server cluster.Server) (gone
 // askFor sends a server one request for each of conns. It returns the clients that
 // need not be asked for again, and one of the errors about the others.
 func (o *Operator) askFor(ctx context.Context, serverID, verb string, conns []cluster.Connection) ([]cluster.Connection, error) {
-	return askEach(ctx, o, conns, func(conn cluster.Connection) error {
+	return askAtRate(ctx, o, conns, func(conn cluster.Connection) error {
 		err := o.System.Ask(ctx, serverID, verb, map[string]uint64{"cid": conn.CID}, nil)
 		if verb == tellVerb && !conn.Movable {
 			return nil // The server refuses to tell a client that is too old to understand.

@@ -22,35 +22,42 @@ const (
 func (o *Operator) Drain(ctx context.Context, name string, force bool) error {
 	ctx, cancel := o.limit(ctx)
 	defer cancel()
-	for patience := time.Now().Add(min(electionTime, o.Timeout/2)); ; backoff.Sleep(ctx, lookEvery) {
-		state, server, err := o.lookUp(ctx, name)
+	state, server, err := o.lookUp(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err := o.checkLogins(ctx, state); err != nil {
+		return err
+	}
+	v := o.Accept.objections(state.MayGo(server.Label()))
+	patience := time.Now().Add(min(electionTime, o.Timeout/2))
+	for !force && isTemporary(v) && time.Now().Before(patience) {
+		backoff.Sleep(ctx, lookEvery)
+		state, server, err = o.lookUp(ctx, name)
 		if err != nil {
 			return err
 		}
-		if err := o.findMovableConsumers(ctx, state); err != nil {
-			return err
-		}
-		switch v := o.Accept.objections(state.MayGo(server.Label())); {
-		case v.Unknown:
-			return fmt.Errorf("%s does not answer: %s", server.Label(), server.Problem)
-		case v.Safe():
-		case force:
-			o.warnf(server.Name, "%s", explain(server.Name, v))
-		case lasting(v).Safe() && time.Now().Before(patience):
-			continue
-		default:
-			return fmt.Errorf("%s\nNothing has been changed. --force drains it all the same.", explain(server.Name, v)) //nolint:revive,staticcheck // It is a message of two lines.
-		}
-		if err := o.checkLogins(ctx); err != nil {
-			return err
-		}
-		if err := o.drain(ctx, state, server); err != nil {
-			o.warnOfMark()
-			return err
-		}
-		return nil
+		v = o.Accept.objections(state.MayGo(server.Label()))
 	}
+
+	switch {
+	case v.Unknown:
+		return fmt.Errorf("%s does not answer: %s", server.Label(), server.Problem)
+	case v.Safe():
+	case force:
+		o.warnf(server.Name, "%s", explain(server.Name, v))
+	default:
+		return fmt.Errorf("%s\nNothing has been changed. --force drains it all the same.", explain(server.Name, v)) //nolint:revive,staticcheck // It is a message of two lines.
+	}
+	if err := o.drain(ctx, state, server); err != nil {
+		o.warnOfMark()
+		return err
+	}
+	return nil
 }
+
+// isTemporary reports whether all that speaks against a stop can end with an election, or with catching up.
+func isTemporary(v cluster.Verdict) bool { return !v.Safe() && lasting(v).Safe() }
 
 // warnOfMark names the mark that a failure leaves behind. It stays, since the server may be about to stop.
 func (o *Operator) warnOfMark() {

@@ -9,24 +9,13 @@ import (
 	"github.com/natscout/natscout/cmd/natscout/internal/cluster"
 )
 
-// findMovableConsumers learns whose consumers can be moved without their streams, so that a
-// refusal comes before any change. That takes the account's login, and servers of 2.15 or later.
-func (o *Operator) findMovableConsumers(ctx context.Context, state cluster.State) error {
-	old := func(s cluster.Server) bool {
+// movesConsumers reports whether the servers can move a consumer without its stream, as they can from 2.15 on.
+func movesConsumers(state cluster.State) bool {
+	return !slices.ContainsFunc(state.Servers, func(s cluster.Server) bool {
 		var major, minor int
 		_, _ = fmt.Sscanf(s.Version, "%d.%d", &major, &minor) // One that cannot be read counts as old.
 		return s.Answers() && slices.Compare([]int{major, minor}, []int{2, 15}) < 0
-	}
-	if !o.Accept.Evacuation || slices.ContainsFunc(state.Servers, old) {
-		return nil
-	}
-	conns, err := o.logIn(ctx)
-	defer conns.close()
-	o.Accept.consumersOf = map[string]bool{}
-	for account := range conns {
-		o.Accept.consumersOf[account] = true
-	}
-	return err
+	})
 }
 
 // evacuate moves the streams and consumers whose only replica is on a server. It asks

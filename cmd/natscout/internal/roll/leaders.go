@@ -43,10 +43,15 @@ func (o *Operator) logIn(ctx context.Context) (accounts, error) {
 	return conns, nil
 }
 
-// checkLogins finds a wrong login before anything has been changed.
-func (o *Operator) checkLogins(ctx context.Context) error {
+// checkLogins finds a wrong login before anything has been changed. It also learns whose
+// consumers can be moved without their streams, since that takes the account's login.
+func (o *Operator) checkLogins(ctx context.Context, state cluster.State) error {
 	conns, err := o.logIn(ctx)
-	conns.close()
+	defer conns.close()
+	o.Accept.consumersOf = map[string]bool{}
+	for account := range conns {
+		o.Accept.consumersOf[account] = movesConsumers(state)
+	}
 	return err
 }
 
@@ -93,7 +98,7 @@ func (o *Operator) handOver(ctx context.Context, server cluster.Server) (int, er
 		if len(due) > 1 && due[0].Kind == cluster.KindMeta {
 			due = due[1:]
 		}
-		_, failure := askEach(ctx, o, firstBatch(o, due), func(g cluster.Group) error { return stepDown(ctx, connFor(g), g.GroupID) })
+		_, failure := askAtRate(ctx, o, firstBatch(o, due), func(g cluster.Group) error { return stepDown(ctx, connFor(g), g.GroupID) })
 		// An election can go to this server again.
 		for _, g := range state.Groups {
 			if asked[g.GroupID] && g.Leader == "" {

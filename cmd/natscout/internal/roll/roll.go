@@ -53,14 +53,11 @@ func (o *Operator) Roll(ctx context.Context, cfg Config) error {
 	if len(p.left) > 0 {
 		o.report(Event{Kind: Planned, Servers: slices.Clone(p.left), Message: p.describe(state)})
 	}
-	if err := o.findMovableConsumers(ctx, state); err != nil {
+	if err := o.checkLogins(ctx, state); err != nil {
 		return err
 	}
 	if refusals := p.refusals(state, o.Accept, !cfg.Since.IsZero()); len(refusals) > 0 {
 		return fmt.Errorf("the roll cannot start:\n%s", strings.Join(refusals, "\n"))
-	}
-	if err := o.checkLogins(ctx); err != nil {
-		return err
 	}
 	if cfg.DryRun {
 		o.reportSteps(state, p)
