@@ -93,6 +93,8 @@ type Group struct {
 	Replicas []Replica
 	// Size is the number of members. It exceeds len(Replicas) if some cannot be named.
 	Size int
+	// Moving is set while a stream or a consumer has both its old servers and its new ones.
+	Moving bool
 	// ShortLived is set for a consumer that is not durable, such as a watcher's.
 	ShortLived bool
 
@@ -144,6 +146,17 @@ func (s State) Led(server string) []Group {
 		}
 	}
 	return led
+}
+
+// Moving returns the groups that are on their way to or from a server.
+func (s State) Moving(server string) []Group {
+	var moving []Group
+	for _, g := range s.Groups {
+		if _, held := g.Replica(server); held && g.Moving {
+			moving = append(moving, g)
+		}
+	}
+	return moving
 }
 
 // Behind returns the groups in which a server's replica is not current. It leaves out

@@ -29,6 +29,12 @@ func (o *Operator) Drain(ctx context.Context, name string, force bool) error {
 	if err := o.checkLogins(ctx, state); err != nil {
 		return err
 	}
+	if !force && len(state.Moving(server.Name)) > 0 {
+		state, err = o.awaitEarlierMoves(ctx, server)
+		if err != nil {
+			return err
+		}
+	}
 	v := o.Accept.objections(state.MayGo(server.Label()))
 	patience := time.Now().Add(min(electionTime, o.Timeout/2))
 	for !force && isTemporary(v) && time.Now().Before(patience) {

@@ -18,6 +18,22 @@ func movesConsumers(state cluster.State) bool {
 	})
 }
 
+// awaitEarlierMoves waits for what a drain that has stopped may have left on its way. Until it
+// has arrived, a stream with one replica has two, and can spare neither.
+func (o *Operator) awaitEarlierMoves(ctx context.Context, server cluster.Server) (cluster.State, error) {
+	return o.awaitState(ctx, server.Name, server.Name+" is not drained", func(state cluster.State) string {
+		return describeMoves(server, state.Moving(server.Name))
+	})
+}
+
+// describeMoves returns "" if there are none.
+func describeMoves(server cluster.Server, moving []cluster.Group) string {
+	if len(moving) == 0 {
+		return ""
+	}
+	return server.Name + " is moving " + cluster.Names(moving)
+}
+
 // evacuate moves the streams and consumers whose only replica is on a server. It asks
 // for each, since $JS.API.SERVER.EVACUATE needs 2.15 and takes the replicated ones too.
 func (o *Operator) evacuate(ctx context.Context, state cluster.State, server cluster.Server) error {
@@ -69,10 +85,7 @@ func (o *Operator) evacuate(ctx context.Context, state cluster.State, server clu
 			})
 			return !moves || g.ShortLived || !held && g.Leader != ""
 		})
-		if len(left) == 0 {
-			return "", nil
-		}
-		return server.Name + " is moving " + cluster.Names(left), nil
+		return describeMoves(server, left), nil
 	})
 	if err == nil {
 		o.report(Event{Kind: Evacuated, Server: server.Name, Message: "no longer holds " + cluster.Names(moving)})
