@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -198,6 +199,24 @@ func TestEachRecordOfAServerIsMarked(t *testing.T) {
 	assert.Zero(t, marks())
 }
 
+func TestALoadBalancersRecordIsNotMarked(t *testing.T) {
+	servers, etcd := testbed.StartCluster(t, 2, withSystemUser(t)).Servers(), etcdbed.Start(t)
+	source := "etcd://" + etcd.Endpoint() + "/nats"
+	balancer := testbed.StartProxy(t, servers[0].HostPort())
+	etcd.Put("/nats/balancer", balancer.URL())
+	require.Equal(t, exitOK, runEnv(t, adminEnv, "drain", "n1", source).code)
+	assert.Equal(t, balancer.URL()+"\n", run(t, "list", "--urls", source).stdout)
+
+	// The servers' own records have another host, which sorts after the balancer's.
+	own := func(s *testbed.Server) string { return strings.Replace(s.URL(), "127.0.0.1", "localhost", 1) }
+	for _, s := range servers {
+		etcd.Put("/nats/"+s.Name(), fmt.Sprintf(`{"url":%q,"name":%q}`, own(s), s.Name()))
+	}
+	require.Equal(t, exitOK, runEnv(t, adminEnv, "drain", "n1", source).code)
+	assert.ElementsMatch(t, []string{balancer.URL(), own(servers[1])}, strings.FieldsFunc(run(t, "list", "--urls", source).stdout,
+		func(r rune) bool { return r == ',' || r == '\n' }))
+}
+
 func TestCancelSaysThatARecordIsDrainingByItself(t *testing.T) {
 	server, etcd := testbed.StartServer(t, withSystemUser(t), testbed.Name("n1")), etcdbed.Start(t)
 	etcd.Put("/nats/n1", fmt.Sprintf(`{"url":%q,"draining":true}`, server.URL()))
@@ -205,6 +224,36 @@ func TestCancelSaysThatARecordIsDrainingByItself(t *testing.T) {
 	assert.Equal(t, exitFailure, r.code)
 	assert.Contains(t, r.stderr, "n1 is still draining")
 	assert.Empty(t, r.stdout)
+}
+
+func TestAnInterruptedEvacuationCanBeRunAgain(t *testing.T) {
+	t.Parallel()
+	for _, version := range procbed.Versions {
+		t.Run(string(version), func(t *testing.T) {
+			t.Parallel()
+			const messages = 200
+			b := newRollBed(t, procbed.Config{Version: version})
+			js, stream := streamOf(t, b.scout(b.config()), jetstream.StreamConfig{Name: "single"})
+			for range messages {
+				_, err := js.Publish(t.Context(), "single", make([]byte, 64<<10))
+				require.NoError(t, err)
+			}
+			name := stream.CachedInfo().Cluster.Leader
+			b.settle()
+
+			first := b.start("drain", name, "--evacuate", "--json")
+			first.stdout.await(t, "is moving stream APP/single")
+			_ = first.Signal(syscall.SIGINT) // It may have finished.
+			first.wait()
+
+			b.succeed("drain", name, "--evacuate")
+			info, err := stream.Info(t.Context())
+			require.NoError(t, err)
+			assert.NotEqual(t, name, info.Cluster.Leader)
+			assert.Empty(t, info.Cluster.Replicas)
+			assert.EqualValues(t, messages, info.State.Msgs)
+		})
+	}
 }
 
 func TestEvacuationMovesALoneConsumerOrSaysWhatToDo(t *testing.T) {

@@ -43,7 +43,7 @@ func (c *Client) addRecords(ctx context.Context, servers []Server) []Server {
 	slices.SortFunc(gossiped, byURL)
 
 	var strays []lookup // They lead to no server that the cluster knows.
-	for _, l := range c.lookUp(ctx, listed, servers) {
+	for _, l := range c.lookUp(ctx, ownFirst(listed, servers), servers) {
 		if i := l.index(servers); i >= 0 {
 			servers[i].take(l)
 		} else {
@@ -62,6 +62,20 @@ func (c *Client) addRecords(ctx context.Context, servers []Server) []Server {
 	}
 	c.chooseURLs(ctx, servers, gossiped, allListed)
 	return servers
+}
+
+// ownFirst puts the records with a server's name or address before those that may be a load balancer's.
+func ownFirst(records []discovery.Server, servers []Server) []discovery.Server {
+	var own, others []discovery.Server
+	for _, record := range records {
+		named := slices.ContainsFunc(servers, func(s Server) bool { return s.Name == record.Name })
+		if named || onlyServerAt(servers, record.String()) >= 0 {
+			own = append(own, record)
+		} else {
+			others = append(others, record)
+		}
+	}
+	return append(own, others...)
 }
 
 // take gives s a record that leads to it, or once did.
