@@ -135,28 +135,7 @@ func (c *Cluster) waitForMesh() {
 	c.owner.Helper()
 	Await(c.owner, func() bool {
 		nodes := c.Servers()
-		hasOtherPeers := func(s *Server) bool { return s.NumRemotes() != len(nodes)-1 }
-		return !slices.ContainsFunc(nodes, hasOtherPeers) && isMesh(nodes)
+		return !slices.ContainsFunc(nodes, func(s *Server) bool { return s.NumRemotes() != len(nodes)-1 })
 	}, "cluster did not form a full mesh")
-}
-
-// isMesh reports whether each of nodes has a route to every other, and its subscriptions.
-// Those arrive after the route is listed, and a message that is sent before them is lost.
-// A server does not say how many it has sent, so all its peers must have the same number.
-func isMesh(nodes []*Server) bool {
-	counts := map[string][]uint32{} // by the ID of the server that has the subscriptions
-	for _, s := range nodes {
-		routes, _ := s.current().Routez(nil) // It has no error to return.
-		for _, r := range routes.Routes {
-			counts[r.RemoteID] = append(counts[r.RemoteID], r.NumSubs)
-		}
-	}
-	return len(nodes) < 2 || !slices.ContainsFunc(nodes, func(s *Server) bool {
-		srv := s.current()
-		got := counts[srv.ID()]
-		if len(got) != len(nodes)-1 || slices.Min(got) != slices.Max(got) {
-			return true
-		}
-		return got[0] == 0 && srv.SystemAccount() != nil // That account always has some.
-	})
+	awaitSubscriptions(c.Servers())
 }

@@ -140,7 +140,7 @@ func (c *SplitCluster) LagBetween(a, b *Server, d time.Duration) {
 // AwaitCurrent is [Cluster.AwaitCurrent].
 func (c *SplitCluster) AwaitCurrent() { c.cluster.AwaitCurrent() }
 
-// AwaitMesh waits until each pair of nodes has one route, and knows each other's subscriptions.
+// AwaitMesh waits until each pair of nodes has one route, and each other's subscriptions.
 // After a restart both ends dial, and messages can be lost until one of the two routes has closed.
 func (c *SplitCluster) AwaitMesh(owner Owner) {
 	owner.Helper()
@@ -155,10 +155,16 @@ func (c *SplitCluster) AwaitMeshOf(owner Owner, nodes []*Server) {
 			if !slices.Contains(nodes, r.from) || !slices.Contains(nodes, r.to) {
 				continue
 			}
-			if proxy.Open()+c.cluster.proxies[route{r.to, r.from}].Open() != 1 {
+			if proxy.Open()+c.cluster.proxies[route{r.to, r.from}].Open() != 1 || !r.from.hasRouteTo(r.to) {
 				return false
 			}
 		}
-		return isMesh(nodes)
+		return true
 	}, "the cluster did not form a full mesh")
+	awaitSubscriptions(nodes)
+}
+
+func (s *Server) hasRouteTo(peer *Server) bool {
+	routes, _ := s.Routez(nil) // It has no error to return.
+	return slices.ContainsFunc(routes.Routes, func(r *server.RouteInfo) bool { return r.RemoteID == peer.ID() })
 }
