@@ -148,13 +148,18 @@ func readCreds(path string) (jwt, seed string, err error) {
 		return "", "", err
 	}
 	defer clear(data)
+	return ParseCreds(data)
+}
+
+// ParseCreds reads the content of a .creds file, or of a seed file, which has no JWT.
+func ParseCreds(data []byte) (jwt, seed string, err error) {
 	decoded := text.Decode(data)
 	defer clear(decoded)
 
 	// nkeys takes no indented or blank line, and needs the last one to be ended.
 	tidy := make([]byte, 0, len(decoded)+1)
 	defer clear(tidy[:cap(tidy)])
-	for line := range bytes.Lines(decoded) {
+	for line := range bytes.FieldsFuncSeq(decoded, func(r rune) bool { return r == '\r' || r == '\n' }) {
 		if line = bytes.TrimSpace(line); len(line) > 0 {
 			tidy = append(append(tidy, line...), '\n')
 		}

@@ -19,6 +19,7 @@ func TestCredsFilesAsPeopleSaveThem(t *testing.T) {
 	require.NoError(t, err)
 	for name, saved := range map[string]string{
 		"clean":            clean,
+		"CR alone":         strings.ReplaceAll(clean, "\n", "\r"),
 		"BOM and CRLF":     "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"UTF-16":           wide,
 		"indented":         strings.ReplaceAll(clean, "\n", " \n  "),

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/dial"
 	"github.com/natscout/natscout/internal/text"
 	"github.com/natscout/natscout/internal/userfile"
 )
@@ -71,18 +72,11 @@ func (c Context) keyLogin(field string) (discovery.Login, error) {
 	if err != nil {
 		return discovery.Login{}, err
 	}
-	data := []byte(content + "\n")
-	key, err := nkeys.ParseDecoratedUserNKey(data)
+	jwt, seed, err := dial.ParseCreds([]byte(content))
 	if err != nil {
-		return discovery.Login{}, c.errorf(field, "leads to no user nkey seed")
+		return discovery.Login{}, c.errorf(field, "cannot be read: %w", err)
 	}
-	seed, _ := key.Seed() // The key was made from one.
-	login := discovery.Login{Seed: string(seed)}
-	// In place of a JWT that it cannot find, nkeys returns the seed or the whole text.
-	if jwt, _ := nkeys.ParseDecoratedJWT(data); strings.HasPrefix(jwt, "eyJ") && !strings.Contains(jwt, login.Seed) {
-		login.JWT = jwt
-	}
-	return login, nil
+	return discovery.Login{JWT: jwt, Seed: seed}, nil
 }
 
 // These begin a value that says where the real one is.

@@ -79,7 +79,7 @@ func TestAFileIsReadAsPeopleSaveIt(t *testing.T) {
 func TestEachWayToLogIn(t *testing.T) {
 	user, home := testbed.NewOperator(t).NewUser(), t.TempDir()
 	file := write(t, home+"/secret", "hunter2\r\n")
-	env := fields{"HOME": home, "DIR": home, "SEED": user.Seed}
+	env := fields{"HOME": home, "DIR": home, "SEED": user.Seed, "INDENTED": strings.ReplaceAll(string(user.Creds()), "\n", "\r\n  ")}
 	for _, tc := range []struct {
 		saved fields
 		want  *discovery.Login
@@ -92,6 +92,7 @@ func TestEachWayToLogIn(t *testing.T) {
 		{fields{"nkey": "file://${DIR}/secret"}, &discovery.Login{CredsFile: file}},
 		{fields{"nkey": "env://SEED"}, &discovery.Login{Seed: user.Seed}},
 		{fields{"creds": "data:;base64," + base64.StdEncoding.EncodeToString(user.Creds())}, &discovery.Login{JWT: user.JWT, Seed: user.Seed}},
+		{fields{"creds": "env://INDENTED"}, &discovery.Login{JWT: user.JWT, Seed: user.Seed}},
 		{fields{"user_jwt": user.JWT, "user_seed": "env://SEED"}, &discovery.Login{JWT: user.JWT, Seed: user.Seed}},
 		{fields{"user_jwt": user.JWT}, &discovery.Login{JWT: user.JWT}},
 	} {
@@ -116,7 +117,7 @@ func TestAnErrorNamesTheFieldAndNotItsValue(t *testing.T) {
 		`{"token":"env://hunter2"}`:                      `"token" names a variable that is not set`,
 		`{"token":"data:hunter2"}`:                       `"token" begins with data:`,
 		`{"creds":"hunter2"}`:                            `"creds" must name a file: no such file`,
-		`{"creds":"data:;base64,hunter2="}`:              `"creds" leads to no user nkey seed`,
+		`{"creds":"data:;base64,hunter2="}`:              `"creds" cannot be read: holds no user nkey seed`,
 		`{"user_jwt":"hunter2","user_seed":"hunter2"}`:   `"user_seed" is not an nkey seed`,
 		`{"nsc":"nsc://hunter2"}`:                        `"nsc" is not supported`,
 		`{"socks_proxy":"socks5://u:hunter2@127.0.0.1"}`: `"socks_proxy" is not supported`,
