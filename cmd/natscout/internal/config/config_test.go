@@ -278,6 +278,17 @@ func TestErrors(t *testing.T) {
 	}
 }
 
+func TestAVariableThatNeedsQuotesSaysWhereTheyGo(t *testing.T) {
+	file := write(t, remote("password: $HUB_PASSWORD"))
+	for _, value := range []string{"123456", "hunter2 b", "hunter2;b"} {
+		t.Setenv("HUB_PASSWORD", value)
+		_, err := LoadLeaf(file)
+		require.ErrorContains(t, err, "main.conf:4: ")
+		assert.Regexp(t, "quotes.* inside it", err.Error())
+		assert.NotContains(t, err.Error(), value)
+	}
+}
+
 func TestCheckFindsConflicts(t *testing.T) {
 	assert.ErrorContains(t, load(t, "max_payload: 2MB, max_pending: 1MB\n"+remote("")).Check(), "max_pending")
 }

@@ -112,7 +112,9 @@ func as[T any](d *decoder, n *node, want string) T {
 
 func (d *decoder) block(n *node) block { return as[block](d, n, "a block in { }") }
 
-func (d *decoder) string(n *node) string { return as[string](d, n, "a string: put it in quotes") }
+func (d *decoder) string(n *node) string {
+	return as[string](d, n, "a string: put it in quotes, which for a variable go inside its value")
+}
 
 func (d *decoder) text(to *string) func(*node) {
 	return func(n *node) { *to = d.string(n) }

@@ -155,14 +155,14 @@ func explainSyntax(path, msg string) error {
 	if strings.HasSuffix(summary, "variable reference for") {
 		name, rest, _ := strings.Cut(quoted, "' on line ")
 		_, _ = fmt.Sscan(rest, &at.Line) // without a line, the file is named
-		shown, problem := "the variable", "could not be parsed"
+		shown := "the variable"
 		if variableName.MatchString(name) {
 			shown = "$" + name
 		}
-		if !strings.Contains(rest, problem) {
-			problem = "can not be found"
+		if strings.Contains(rest, "could not be parsed") {
+			return at.Errorf("%s could not be parsed: its value is read like the file, so put quotes inside it", shown)
 		}
-		return at.Errorf("%s %s: define it, or quote a value that starts with $", shown, problem)
+		return at.Errorf("%s can not be found: define it, or quote a value that starts with $", shown)
 	}
 	if _, err := fmt.Sscanf(summary, "Parse error on line %d:", &at.Line); err == nil {
 		summary = echoedValue.ReplaceAllString(strings.TrimSuffix(quoted, "'"), "")
