@@ -128,11 +128,11 @@ func (b *rollBed) plain(url string, opts ...nats.Option) *nats.Conn {
 }
 
 // streamOf creates a stream whose one subject is its name. A new cluster may refuse at first.
-func streamOf(t *testing.T, nc *nats.Conn, cfg jetstream.StreamConfig) (js jetstream.JetStream, stream jetstream.Stream) {
+func streamOf(tb testing.TB, nc *nats.Conn, cfg jetstream.StreamConfig) (js jetstream.JetStream, stream jetstream.Stream) {
 	js, err := jetstream.New(nc)
-	require.NoError(t, err)
-	testbed.Eventually(t, func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	require.NoError(tb, err)
+	testbed.Eventually(tb, func() bool {
+		ctx, cancel := context.WithTimeout(tb.Context(), 2*time.Second)
 		defer cancel()
 		stream, err = js.CreateStream(ctx, cfg)
 		return err == nil

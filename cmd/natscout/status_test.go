@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -112,12 +113,11 @@ func BenchmarkStatus(b *testing.B) {
 	const connections, streams = 10_000, 1000
 	bed := procbed.Start(b, procbed.Config{})
 	nc := bed.Connect(procbed.AppLogin())
-	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(time.Minute))
-	require.NoError(b, err)
 	for i := range streams {
-		stream, err := js.CreateStream(b.Context(), jetstream.StreamConfig{Name: fmt.Sprint("S", i), Replicas: 3, Storage: jetstream.MemoryStorage})
-		require.NoError(b, err)
-		_, err = stream.CreateConsumer(b.Context(), jetstream.ConsumerConfig{Durable: "C"})
+		_, stream := streamOf(b, nc, jetstream.StreamConfig{Name: fmt.Sprint("S", i), Replicas: 3, Storage: jetstream.MemoryStorage})
+		ctx, cancel := context.WithTimeout(b.Context(), time.Minute)
+		_, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "C"})
+		cancel()
 		require.NoError(b, err)
 	}
 	nc.Close()

@@ -120,7 +120,8 @@ func (c *Cluster) Connect(opts ...nats.Option) *nats.Conn {
 }
 
 // AwaitReady waits until the meta leader has every running server as a current peer, and
-// has heard enough of each to place a replica on it. It returns the leader.
+// returns the leader. It may not have each peer's statistics yet, without which it places no
+// replica there, so repeat a request for a stream that fails.
 func (c *Cluster) AwaitReady() *Server {
 	c.tb.Helper()
 	nc := c.Connect(SystemLogin())

@@ -2,8 +2,10 @@ package procbed_test
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/natscout/natscout/internal/testbed"
 	"github.com/natscout/natscout/internal/testbed/procbed"
 )
 
@@ -32,10 +35,13 @@ func TestAShellCommandRestartsAServerByName(t *testing.T) {
 			}
 			nc := c.Connect(procbed.AppLogin())
 			assert.Contains(t, nc.ConnectedServerVersion(), string(version)+".")
-			js, err := jetstream.New(nc)
+			js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(2*time.Second))
 			require.NoError(t, err)
-			_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders", Replicas: 3})
-			require.NoError(t, err)
+			testbed.Eventually(t, func() bool {
+				stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders", Replicas: 3})
+				isBehind := func(peer *jetstream.PeerInfo) bool { return !peer.Current }
+				return err == nil && !slices.ContainsFunc(stream.CachedInfo().Cluster.Replicas, isBehind)
+			}, "the stream is not on every server")
 			nc.Close()
 
 			before, first := c.URLs(), c.Server("n1").Process()
