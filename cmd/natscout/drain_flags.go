@@ -17,7 +17,6 @@ import (
 	"github.com/natscout/natscout/cmd/natscout/internal/natscontext"
 	"github.com/natscout/natscout/cmd/natscout/internal/roll"
 	"github.com/natscout/natscout/discovery"
-	"github.com/natscout/natscout/internal/address"
 	"github.com/natscout/natscout/internal/register"
 )
 
@@ -84,11 +83,8 @@ func (d *drainFlags) operate(ctx context.Context, sources []string, work func(co
 	out := &eventPrinter{app: d.app, json: d.json, lastLine: time.Now()}
 	o.System, o.Report, o.Rate = system.Client, out.print, rate.NewLimiter(rate.Limit(d.rate), 1)
 	o.Mark = func(ctx context.Context, s cluster.Server, draining bool) (bool, error) {
-		switch {
-		case !draining:
+		if !draining {
 			s.ID = ""
-		case address.Key(s.URL) != s.Record.Key():
-			return false, nil // The record may be a load balancer's, which stands for the other servers too.
 		}
 		return setMark(ctx, system.config.Backends, s)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -208,13 +209,27 @@ func TestALoadBalancersRecordIsNotMarked(t *testing.T) {
 	assert.Equal(t, balancer.URL()+"\n", run(t, "list", "--urls", source).stdout)
 
 	// The servers' own records have another host, which sorts after the balancer's.
-	own := func(s *testbed.Server) string { return strings.Replace(s.URL(), "127.0.0.1", "localhost", 1) }
 	for _, s := range servers {
-		etcd.Put("/nats/"+s.Name(), fmt.Sprintf(`{"url":%q,"name":%q}`, own(s), s.Name()))
+		etcd.Put("/nats/"+s.Name(), fmt.Sprintf(`{"url":%q,"name":%q}`, byHostName(s), s.Name()))
 	}
 	require.Equal(t, exitOK, runEnv(t, adminEnv, "drain", "n1", source).code)
-	assert.ElementsMatch(t, []string{balancer.URL(), own(servers[1])}, strings.FieldsFunc(run(t, "list", "--urls", source).stdout,
+	assert.ElementsMatch(t, []string{balancer.URL(), byHostName(servers[1])}, strings.FieldsFunc(run(t, "list", "--urls", source).stdout,
 		func(r rune) bool { return r == ',' || r == '\n' }))
+}
+
+func TestARecordIsMarkedThoughNotEveryServerHasOne(t *testing.T) {
+	servers, etcd := testbed.StartCluster(t, 3, withSystemUser(t)).Servers(), etcdbed.Start(t)
+	source := "etcd://" + etcd.Endpoint() + "/nats"
+	for _, s := range servers[:2] {
+		etcd.Put("/nats/"+s.Name(), byHostName(s))
+	}
+	require.Equal(t, exitOK, runEnv(t, adminEnv, "drain", "n1", source).code)
+	assert.Equal(t, byHostName(servers[1])+"\n", run(t, "list", "--urls", source).stdout)
+}
+
+// byHostName returns a URL of s that s does not give as its own.
+func byHostName(s *testbed.Server) string {
+	return strings.Replace(s.URL(), "127.0.0.1", "localhost", 1)
 }
 
 func TestCancelSaysThatARecordIsDrainingByItself(t *testing.T) {
@@ -228,6 +243,7 @@ func TestCancelSaysThatARecordIsDrainingByItself(t *testing.T) {
 
 func TestAnInterruptedEvacuationCanBeRunAgain(t *testing.T) {
 	t.Parallel()
+	movingOrMoved := regexp.MustCompile(`n\d is moving|no longer holds`)
 	for _, version := range procbed.Versions {
 		t.Run(string(version), func(t *testing.T) {
 			t.Parallel()
@@ -241,17 +257,24 @@ func TestAnInterruptedEvacuationCanBeRunAgain(t *testing.T) {
 			name := stream.CachedInfo().Cluster.Leader
 			b.settle()
 
-			first := b.start("drain", name, "--evacuate", "--json")
-			first.stdout.await(t, "is moving stream APP/single")
-			_ = first.Signal(syscall.SIGINT) // It may have finished.
-			first.wait()
+			interruptDrain := func() {
+				r := b.start("drain", name, "--evacuate", "--json")
+				testbed.Eventually(t, func() bool { return movingOrMoved.MatchString(r.stdout.String()) })
+				_ = r.Signal(syscall.SIGINT) // It may have finished.
+				r.wait()
+			}
 
+			interruptDrain()
 			b.succeed("drain", name, "--evacuate")
 			info, err := stream.Info(t.Context())
 			require.NoError(t, err)
 			assert.NotEqual(t, name, info.Cluster.Leader)
 			assert.Empty(t, info.Cluster.Replicas)
 			assert.EqualValues(t, messages, info.State.Msgs)
+
+			name = info.Cluster.Leader
+			interruptDrain()
+			assert.Contains(t, b.run("roll", "--dry-run", "--timeout", "1m").stderr, "would take offline the only replica of stream APP/single")
 		})
 	}
 }

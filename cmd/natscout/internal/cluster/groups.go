@@ -101,7 +101,7 @@ func groupFrom(id GroupID, views map[string]view, earlier Group) Group {
 		}
 	}
 	g.Replicas = slices.SortedFunc(maps.Values(replicas), func(a, b Replica) int { return cmp.Compare(a.Server, b.Server) })
-	g.Moving = g.Kind != KindMeta && !g.ShortLived && len(g.Replicas) > g.Size
+	g.Moving = g.Kind != KindMeta && !g.ShortLived && g.Size == 1 && (len(g.Replicas) > 1 || views[g.Leader].Desired != nil)
 	g.Size = max(g.Size, len(g.Replicas))
 	return g
 }

@@ -49,6 +49,8 @@ type clusterInfo struct {
 	Leader   string     `json:"leader"`
 	Replicas []peerInfo `json:"replicas"`
 	Size     int        `json:"cluster_size"` // Only the meta group has it.
+	// Desired is there while a server of 2.15 or later changes the group's members.
+	Desired *struct{} `json:"desired"`
 }
 
 type peerInfo struct {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/natscout/natscout/discovery"
+	"github.com/natscout/natscout/internal/address"
 )
 
 // State is a cluster, or a supercluster, at one moment.
@@ -93,7 +94,7 @@ type Group struct {
 	Replicas []Replica
 	// Size is the number of members. It exceeds len(Replicas) if some cannot be named.
 	Size int
-	// Moving is set while a stream or a consumer has both its old servers and its new ones.
+	// Moving is set while a stream or a durable consumer with one replica changes its server.
 	Moving bool
 	// ShortLived is set for a consumer that is not durable, such as a watcher's.
 	ShortLived bool
@@ -148,15 +149,13 @@ func (s State) Led(server string) []Group {
 	return led
 }
 
-// Moving returns the groups that are on their way to or from a server.
-func (s State) Moving(server string) []Group {
-	var moving []Group
-	for _, g := range s.Groups {
-		if _, held := g.Replica(server); held && g.Moving {
-			moving = append(moving, g)
-		}
+// MayBeBalancer reports whether a server's record may be a load balancer's: it is not known
+// to lead to that server alone, and it is the only way into its cluster that a source lists.
+func (s State) MayBeBalancer(server Server) bool {
+	listedPeer := func(other Server) bool {
+		return other.Name != server.Name && other.Cluster == server.Cluster && other.Record.URL != ""
 	}
-	return moving
+	return server.Record.URL != "" && address.Key(server.URL) != server.Record.Key() && !slices.ContainsFunc(s.Servers, listedPeer)
 }
 
 // Behind returns the groups in which a server's replica is not current. It leaves out

@@ -29,8 +29,12 @@ func (o *Operator) Drain(ctx context.Context, name string, force bool) error {
 	if err := o.checkLogins(ctx, state); err != nil {
 		return err
 	}
-	if !force && len(state.Moving(server.Name)) > 0 {
-		state, err = o.awaitEarlierMoves(ctx, server)
+	if !force {
+		state, err = o.awaitMoves(ctx, state, server.Name)
+		if err != nil {
+			return err
+		}
+		server, err = find(state, name)
 		if err != nil {
 			return err
 		}
@@ -129,13 +133,7 @@ func (o *Operator) drain(ctx context.Context, state cluster.State, server cluste
 	began := time.Now()
 
 	o.removeStaleMarks(ctx, state)
-	// The clients move without the mark too, so a registry that is down or read-only holds up no restart.
-	if held, err := o.Mark(ctx, server, true); err != nil {
-		o.warnf(server.Name, "cannot mark %s as draining, so new clients may still come: %v", server.Name, err)
-	} else if held {
-		o.marked = server.Name
-		o.report(Event{Kind: Marked, Server: server.Name, Message: "is marked as draining"})
-	}
+	o.mark(ctx, state, server)
 	o.leave(ctx, server)
 
 	if o.Accept.Evacuation {
@@ -154,6 +152,20 @@ func (o *Operator) drain(ctx context.Context, state cluster.State, server cluste
 	message := fmt.Sprintf("gave up %s and %s in %s", count(clients, "client"), count(leaders, "leadership"), elapsed(began))
 	o.report(Event{Kind: Drained, Server: server.Name, Message: message})
 	return nil
+}
+
+// mark only warns of a failure. The clients move without a mark too, so a registry that is
+// down or read-only holds up no restart.
+func (o *Operator) mark(ctx context.Context, state cluster.State, server cluster.Server) {
+	if state.MayBeBalancer(server) {
+		return // Its mark would hold for the other servers too.
+	}
+	if held, err := o.Mark(ctx, server, true); err != nil {
+		o.warnf(server.Name, "cannot mark %s as draining, so new clients may still come: %v", server.Name, err)
+	} else if held {
+		o.marked = server.Name
+		o.report(Event{Kind: Marked, Server: server.Name, Message: "is marked as draining"})
+	}
 }
 
 // leave takes the operator's own connection off a server, which ends its lame duck mode at

@@ -18,20 +18,28 @@ func movesConsumers(state cluster.State) bool {
 	})
 }
 
-// awaitEarlierMoves waits for what a drain that has stopped may have left on its way. Until it
-// has arrived, a stream with one replica has two, and can spare neither.
-func (o *Operator) awaitEarlierMoves(ctx context.Context, server cluster.Server) (cluster.State, error) {
-	return o.awaitState(ctx, server.Name, server.Name+" is not drained", func(state cluster.State) string {
-		return describeMoves(server, state.Moving(server.Name))
-	})
-}
-
-// describeMoves returns "" if there are none.
-func describeMoves(server cluster.Server, moving []cluster.Group) string {
-	if len(moving) == 0 {
-		return ""
+// awaitMoves waits for the lone replicas that an earlier drain has left on their way to or from a
+// server, or any server if the name is "". Until they have arrived, no verdict on them lasts.
+func (o *Operator) awaitMoves(ctx context.Context, state cluster.State, server string) (cluster.State, error) {
+	left := func(state cluster.State) string {
+		isAway := func(r cluster.Replica) bool {
+			s, _ := state.Server(r.Server)
+			return !s.Answers()
+		}
+		moving := slices.DeleteFunc(slices.Clone(state.Groups), func(g cluster.Group) bool {
+			_, held := g.Replica(server)
+			// A move cannot end while one of its servers is away, and the verdict says so at once.
+			return !g.Moving || server != "" && !held || slices.ContainsFunc(g.Replicas, isAway)
+		})
+		if len(moving) == 0 {
+			return ""
+		}
+		return "the cluster is moving " + cluster.Names(moving)
 	}
-	return server.Name + " is moving " + cluster.Names(moving)
+	if left(state) == "" {
+		return state, nil
+	}
+	return o.awaitState(ctx, server, "an earlier move has not ended", left)
 }
 
 // evacuate moves the streams and consumers whose only replica is on a server. It asks
@@ -85,7 +93,10 @@ func (o *Operator) evacuate(ctx context.Context, state cluster.State, server clu
 			})
 			return !moves || g.ShortLived || !held && g.Leader != ""
 		})
-		return describeMoves(server, left), nil
+		if len(left) == 0 {
+			return "", nil
+		}
+		return server.Name + " is moving " + cluster.Names(left), nil
 	})
 	if err == nil {
 		o.report(Event{Kind: Evacuated, Server: server.Name, Message: "no longer holds " + cluster.Names(moving)})

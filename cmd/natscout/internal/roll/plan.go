@@ -33,7 +33,7 @@ func (a Accept) objections(v cluster.Verdict) cluster.Verdict {
 }
 
 // needsAll reports whether a group is too small to spare any member, however healthy it is.
-func needsAll(g cluster.Group) bool { return g.Size <= 2 && !g.Moving }
+func needsAll(g cluster.Group) bool { return g.Size <= 2 }
 
 // lasting returns the part of a verdict that no catching up will end.
 func lasting(v cluster.Verdict) cluster.Verdict {

@@ -46,6 +46,10 @@ func (o *Operator) Roll(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
+	state, err = o.awaitMoves(ctx, state, "")
+	if err != nil {
+		return err
+	}
 	p := newPlan(state, cfg.Since, time.Now())
 	for _, name := range p.done {
 		o.report(Event{Kind: Skipped, Server: name, Message: "has restarted already"})
