@@ -217,7 +217,7 @@ func (b *bridge) watchForClose() {
 	}
 	changed := nc.StatusChanged(nats.CONNECTED, nats.CLOSED)
 	defer nc.RemoveStatusListener(changed)
-	if !nc.IsClosed() {
+	if !nc.IsClosed() && !nc.IsConnected() {
 		<-changed
 	}
 	if nc.IsClosed() {

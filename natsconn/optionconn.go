@@ -1,6 +1,7 @@
 package natsconn
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +19,8 @@ type optionConn struct {
 	check  *copyCheck // nil if the Options cannot be a copy
 	ids    []connID   // of the INFOs that nats.go is given
 
-	tookOver atomic.Bool
+	attaching sync.Once // The end of the stream uses it up too.
+	tookOver  atomic.Bool
 }
 
 // connID is what the Conn that reads a stream is recognized by.
@@ -41,10 +43,12 @@ func newOptionConn(d *optionDialer, b *bridge, stream *switchover.Conn, check *c
 // attach gives the bridge its Conn. nats.go refuses the pool if it is closed, or if it was
 // given ws:// URLs after the Option and so would upgrade each connection that a bridge dials.
 func (c *optionConn) attach(nc *nats.Conn) {
-	if err := nc.SetServerPool(pool(c.Conn)); err == nil {
-		c.bridge.nc.Store(nc)
-		c.bridge.notices.turnOn()
-	}
+	c.attaching.Do(func() {
+		if err := nc.SetServerPool(pool(c.Conn)); err == nil {
+			c.bridge.nc.Store(nc)
+			c.bridge.notices.turnOn()
+		}
+	})
 }
 
 // Read puts the bridge into the Conn's options when it is first needed there: for a
@@ -86,6 +90,8 @@ func (c *optionConn) SetDeadline(t time.Time) error {
 // closed ends the engine, unless the Conn goes on through its bridge.
 func (c *optionConn) closed() {
 	c.dialer.stopWaiting(func(other *optionConn) bool { return other == c })
+	// A Conn that came after this would let the bridge take over with an engine that has ended.
+	c.attaching.Do(func() {})
 	if !c.tookOver.Load() {
 		c.dialer.remember(c.bridge.engine)
 	}
