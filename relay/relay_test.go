@@ -289,10 +289,17 @@ func TestBackPressureReachesTheSender(t *testing.T) {
 	t.Run("downstream", func(t *testing.T) {
 		blocked := make(chan bool, 1)
 		upstream := testbed.StartPeer(t, func(conn net.Conn) {
-			_, _ = io.WriteString(conn, "INFO {}\r\nPONG\r\nPONG\r\nPONG\r\n")
+			_, _ = io.WriteString(conn, "INFO {}\r\n")
+			for lines := bufio.NewScanner(conn); lines.Scan() && lines.Text() != "SUB a 1"; {
+				if lines.Text() == "PING" {
+					_, _ = io.WriteString(conn, "PONG\r\n")
+				}
+			}
 			blocked <- fill(conn, "MSG a 1 1000\r\n")
 		})
-		dial(t, listen(t, relay.Config{Upstream: inOrder(at(upstream.URL(), nil))})).logIn()
+		local := dial(t, listen(t, relay.Config{Upstream: inOrder(at(upstream.URL(), nil))}))
+		local.logIn()
+		local.send("SUB a 1\r\n")
 		assert.True(t, testbed.Receive(t, blocked))
 	})
 }
