@@ -54,3 +54,24 @@ func TestAClientOfAFullAccountMovesByReconnecting(t *testing.T) {
 	require.NoError(t, other.Flush())
 	require.NoError(t, client.Flush())
 }
+
+// The client reconnects at once, and the relay knows it only when its search has begun.
+func TestAClientOfAFullAccountMovesThoughThePeersHearLateOfItsClose(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.StartSplitCluster(t, 2, testbed.MaxAccountConnections(t, 1))
+	a, b := cluster.Nodes[0], cluster.Nodes[1]
+	testbed.AwaitConnectionReports(t, a, b)
+	var registry discoverytest.Backend
+	registry.SetURLs(a.URL())
+	cfg := inOrder()
+	cfg.Backends, cfg.MoveWindow = []discovery.Backend{&registry}, 10*time.Millisecond
+	moves := events[failover.Moved](&cfg)
+	client := connect(t, listen(t, relay.Config{Upstream: cfg}).URL(), nats.ReconnectWait(time.Millisecond), nats.ReconnectJitter(0, 0))
+	testbed.AwaitAccountConnections(t, 1, a, b)
+
+	cluster.Lag(200 * time.Millisecond)
+	registry.Set(discovery.Server{URL: a.URL(), Draining: true}, discovery.Server{URL: b.URL()})
+	assert.Equal(t, b.URL(), testbed.Receive(t, moves).To.URL)
+	require.NoError(t, client.Flush())
+	assert.EqualValues(t, 1, client.Stats().Reconnects)
+}

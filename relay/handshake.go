@@ -41,6 +41,8 @@ type handshake struct {
 	*conn
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	// endFirstSearch makes way for the search of a client that turns out to have been sent away.
+	endFirstSearch context.CancelFunc
 
 	show        sync.Once
 	shown       *dial.Link
@@ -68,6 +70,9 @@ func (h *handshake) run() (*switchover.Conn, error) {
 	defer cancel()
 	h.ctx, h.cancel = context.WithCancelCause(ctx)
 	defer h.cancel(nil)
+	firstSearch, end := context.WithCancel(h.ctx)
+	defer end()
+	h.endFirstSearch = end
 
 	greet, err := h.open(h.ctx)
 	if err != nil {
@@ -86,7 +91,7 @@ func (h *handshake) run() (*switchover.Conn, error) {
 		Name: h.name, Login: h.login, Foreign: h.isClientFault, Stream: h.streamOptions,
 		MustReconnect: func() bool { return h.hello.bound }, SendAway: func(d *engine.Departure) { h.forceReconnect(h.hello, d) },
 	})
-	upstream, err := h.search()
+	upstream, err := h.search(firstSearch)
 	if err != nil {
 		_ = h.local.SetDeadline(time.Now())
 		reading.Wait()
@@ -146,14 +151,17 @@ func (h *handshake) concernsRelayLogin(e proto.ServerError) bool {
 // search waits for a server to come up, but gives the local side a refusal as
 // soon as every server has refused. A client may stop reconnecting after a refusal, so
 // that of a single server is not passed on.
-func (h *handshake) search() (*switchover.Conn, error) {
-	for {
-		upstream, err := h.session.Connect(h.ctx, engine.Limits{Rounds: 1})
-		if err == nil {
+func (h *handshake) search(ctx context.Context) (*switchover.Conn, error) {
+	for rounds := 1; ; {
+		upstream, err := h.session.Connect(ctx, engine.Limits{Rounds: rounds})
+		switch {
+		case err == nil:
 			return upstream, nil
-		}
-		if h.ctx.Err() != nil {
+		case h.ctx.Err() != nil:
 			return nil, context.Cause(h.ctx)
+		case ctx.Err() != nil:
+			ctx, rounds = h.ctx, 2 // Only the second round may return to the server that was left.
+			continue
 		}
 		h.failedRound = true
 		round, ok := errors.AsType[*failover.ConnectError](err)
@@ -199,6 +207,11 @@ func (h *handshake) readConnect() error {
 	}
 	if d := h.relay.departures.take(h.hello); d != nil {
 		h.session.Finish(d)
+		// Its account is full, and the other servers may not have heard of its close yet. The
+		// first search would then log in on the server that it has left. A bound login needs that search's link.
+		if !h.hello.bound {
+			h.endFirstSearch()
+		}
 	}
 	h.unread, _ = r.Peek(r.Buffered())
 	close(h.gotConnect)
@@ -220,6 +233,8 @@ func (h *handshake) login(ctx context.Context, l *dial.Link) *failover.AttemptEr
 	select {
 	case <-h.gotConnect:
 	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
 		return l.Refuse(context.Cause(ctx))
 	}
 	if h.hello.bound && l != h.shown {

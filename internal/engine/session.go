@@ -171,11 +171,12 @@ func (s *Session) Hurry() {
 	}
 }
 
-// resume returns the search of the current outage, or starts one.
+// resume returns the search of the current outage, or starts one. That of a departure replaces
+// one that began before the departure was known.
 func (s *Session) resume() *search {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.outage == nil {
+	if s.outage == nil || s.departure != nil && s.outage != s.departure.rest {
 		switch {
 		case s.departure != nil:
 			s.outage = s.departure.rest
