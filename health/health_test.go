@@ -38,6 +38,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type watch struct {
 	failover.Config
 	runs atomic.Int64 // of the first check, on the server in use
+	// running is held for reading during each such run.
+	running sync.RWMutex
 
 	mu     sync.Mutex
 	events []failover.Event
@@ -54,6 +56,8 @@ func newWatch[N anyNode](nodes []N, checks ...health.Check) *watch {
 	run := checks[0].Run
 	checks[0].Run = func(ctx context.Context, s health.Server) error {
 		if s.InUse {
+			w.running.RLock()
+			defer w.running.RUnlock()
 			defer w.runs.Add(1)
 		}
 		return run(ctx, s)
@@ -82,6 +86,13 @@ func (w *watch) awaitRuns(t *testing.T, n int64) {
 	t.Helper()
 	goal := w.runs.Load() + n
 	testbed.Eventually(t, func() bool { return w.runs.Load() >= goal })
+}
+
+// betweenRuns makes a change that no run sees a part of.
+func (w *watch) betweenRuns(change func()) {
+	w.running.Lock()
+	defer w.running.Unlock()
+	change()
 }
 
 func eventsOf[E failover.Event](w *watch) (events []E) {
@@ -152,7 +163,7 @@ func TestMajorityLeavesTheSmallerSideAndReturnsOnceHealed(t *testing.T) {
 	require.NoError(t, err)
 	w.awaitRuns(t, 1)
 
-	cluster.Split(nodes[0], nodes[1])
+	w.betweenRuns(func() { cluster.Split(nodes[0], nodes[1]) })
 	awaitOneOf(t, c.Conn, nodes[2:]...)
 	assert.Equal(t, selector.ReasonUnhealthy, awaitEvents[failover.Moved](t, w, 1)[0].Reason)
 	require.ErrorContains(t, eventsOf[failover.HealthChanged](w)[0].Err, "reaches 2 of its cluster's 5 servers")

@@ -62,7 +62,7 @@ type nodeReport struct {
 func TestNodeClientDoesNotNoticeARollingRestart(t *testing.T) {
 	checkNodeClient(t, func(cluster *natscouttest.Cluster, _ jetstream.Stream) {
 		for _, s := range cluster.Servers() {
-			s.LameDuck()
+			jsbed.StopOnceEmpty(t, s)
 			s.Replace()
 		}
 	})
@@ -83,7 +83,7 @@ func TestNodeClientKeepsAnOrderedConsumerWhoseServerStaysDown(t *testing.T) {
 		}
 		first := ordered()
 		require.NotNil(t, first)
-		cluster.Server(first.Cluster.Leader).LameDuck()
+		jsbed.StopOnceEmpty(t, cluster.Server(first.Cluster.Leader))
 		testbed.Eventually(t, func() bool {
 			next := ordered()
 			return next != nil && next.Cluster.Leader != first.Cluster.Leader
@@ -95,7 +95,7 @@ func TestNodeClientKeepsAnOrderedConsumerWhoseServerStaysDown(t *testing.T) {
 // nothing through a change of the servers.
 func checkNodeClient(t *testing.T, change func(*natscouttest.Cluster, jetstream.Stream)) {
 	t.Helper()
-	cluster := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, Options: testbed.LameDuckGrace(3 * time.Second)})
+	cluster := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, Options: jsbed.LongGrace()})
 	peer := connect(t, cluster.AddBystander())
 	feed := jsbed.StartFeed(t, peer, 4*jsbed.DefaultInterval)
 	var up atomic.Int64

@@ -48,8 +48,6 @@ var (
 const (
 	clock     = "04:05.0" // for the log
 	feedEvery = 100 * time.Millisecond
-	// stepDownTime covers the second in which a node in lame duck mode hands its leaderships over.
-	stepDownTime = 2 * time.Second
 )
 
 func TestReadersOfAllClientsGoOnThroughARoll(t *testing.T) {
@@ -80,15 +78,7 @@ func TestReadersOfAllClientsGoOnThroughARoll(t *testing.T) {
 				b.startClient(name, run{name: name, url: b.relayURL, api: tc.api})
 			}
 			b.restartEach(func(s *natscouttest.Server) {
-				var stopping sync.WaitGroup
-				stopping.Go(func() {
-					time.Sleep(stepDownTime)
-					// A grace of fixed length would be too short on a busy machine, or slow on any.
-					assert.Eventually(t, func() bool { return s.Embedded().NumClients() == 0 }, testbed.Patience, time.Millisecond)
-					s.Embedded().Shutdown()
-				})
-				s.LameDuck()
-				stopping.Wait()
+				jsbed.StopOnceEmpty(t, s)
 				b.awaitReaders()
 			})
 			b.requireAllDelivered()
@@ -115,7 +105,7 @@ func startReaderBed(t testing.TB, options ...testbed.Option) *readerBed {
 	t.Helper()
 	b := &readerBed{t: t, stalls: stalls{records: map[readerName]*record{}}}
 	b.cluster = natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, Options: func(o *server.Options) {
-		for _, option := range append(options, testbed.LameDuckGrace(2*testbed.Patience)) {
+		for _, option := range append(options, jsbed.LongGrace()) {
 			option(o)
 		}
 	}})

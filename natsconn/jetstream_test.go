@@ -20,8 +20,7 @@ import (
 	"github.com/natscout/natscout/natscouttest"
 )
 
-// The grace period leaves room for the default MoveWindow.
-var withJetStream = natscouttest.Config{JetStream: true, Options: testbed.LameDuckGrace(3 * time.Second)}
+var withJetStream = natscouttest.Config{JetStream: true, Options: jsbed.LongGrace()}
 
 func TestJetStreamReadersGoOnThroughARollingRestart(t *testing.T) {
 	cluster := natscouttest.NewCluster(t, withJetStream)
@@ -34,7 +33,7 @@ func TestJetStreamReadersGoOnThroughARollingRestart(t *testing.T) {
 		defer func() { assert.Zero(t, c.Stats().Reconnects) }()
 	}
 	for _, s := range cluster.Servers() {
-		s.LameDuck()
+		jsbed.StopOnceEmpty(t, s)
 		s.Replace()
 	}
 	for _, app := range apps {

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/jsbed"
 	"github.com/natscout/natscout/natscouttest"
 )
 
@@ -81,7 +82,7 @@ func TestOrderedConsumerWhoseServerStaysAwayGoesOnUnnoticed(t *testing.T) {
 	publish(1)
 	assert.EqualValues(t, 1, sequence(t, testbed.Receive(t, got)))
 
-	cluster.Server(first.Cluster.Leader).LameDuck()
+	jsbed.StopOnceEmpty(t, cluster.Server(first.Cluster.Leader))
 	for n := 2; n <= 3; n++ {
 		publish(n)
 		assert.EqualValues(t, n, sequence(t, testbed.Receive(t, got)))

@@ -125,7 +125,7 @@ func TestClientKeepsItsSocketAndLosesNothingInAMove(t *testing.T) {
 
 func TestJetStreamClientGoesOnThroughARollingRestart(t *testing.T) {
 	t.Parallel()
-	cluster := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, Options: testbed.LameDuckGrace(3 * time.Second)})
+	cluster := natscouttest.NewCluster(t, natscouttest.Config{JetStream: true, Options: jsbed.LongGrace()})
 	bystander := cluster.AddBystander()
 	feed := jsbed.StartFeed(t, connect(t, bystander, nats.NoReconnect()), 4*jsbed.DefaultInterval)
 	nc := stock(t, listen(t, relay.Config{Upstream: failover.Config{Backends: []discovery.Backend{cluster.Backend()}}}).URL())
@@ -133,7 +133,7 @@ func TestJetStreamClientGoesOnThroughARollingRestart(t *testing.T) {
 	app := feed.StartApp(t, nc, jsbed.AppConfig{Name: "relayed"})
 	verify := exchange(t, nc, connect(t, bystander, nats.NoReconnect()))
 	for _, s := range cluster.Servers() {
-		s.LameDuck()
+		jsbed.StopOnceEmpty(t, s)
 		s.Replace()
 	}
 	verify()

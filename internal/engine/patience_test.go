@@ -88,7 +88,7 @@ func TestAServerThatHasGreetedIsGivenLonger(t *testing.T) {
 		"of 900 ms":                  {slow(5, 900*time.Millisecond), 2, 900 * time.Millisecond},
 		"behind a silent server":     {append([]string{"silent"}, slow(5, 400*time.Millisecond)...), 1, 500 * time.Millisecond},
 		"one that greets, and hangs": {[]string{"up-1h", "up"}, 2, 500 * time.Millisecond},
-		"many such":                  {append(slow(3, time.Hour), "up"), 4, time.Second},
+		"many such":                  {append(slow(3, time.Hour), "up-1ms"), 4, time.Second + time.Millisecond},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			w := newWorld(t, failover.Config{Backends: listing(tc.hosts...)})
