@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,20 +41,19 @@ func pushTo(inbox string) string {
 	return fmt.Sprintf(`"deliver_subject":%q,"flow_control":true,"idle_heartbeat":5000000000`, inbox)
 }
 
-// subscribe reports the deliveries on subject, and calls then, unless it is nil, after each.
+// subscribe reports the deliveries on subject. It calls then, unless it is nil, after each delivery or status.
 func (c rawClient) subscribe(reader, subject string, then func(*nats.Msg)) {
 	c.t.Helper()
 	var count uint64
 	_, err := c.conn.Subscribe(subject, func(m *nats.Msg) {
-		meta, err := m.Metadata()
-		if err != nil {
-			return // It is a status.
+		if meta, err := m.Metadata(); err == nil { // Otherwise it is a status.
+			count++
+			// A real client would give up an ordered consumer here.
+			if !isDurable(reader) && meta.Sequence.Consumer != count {
+				c.report(reader, "a gap in the count of deliveries")
+			}
+			c.report(reader, string(m.Data))
 		}
-		// A real client would give up an ordered consumer here.
-		if count++; !isDurable(reader) && meta.Sequence.Consumer != count {
-			c.report(reader, "a gap in the count of deliveries")
-		}
-		c.report(reader, string(m.Data))
 		if then != nil {
 			then(m)
 		}
@@ -74,12 +74,19 @@ func startLikeJava(t testing.TB, r run) {
 	name := rand.Text()
 	c.create("feed", "."+name, "all", fmt.Sprintf(`"name":%q,"inactive_threshold":30000000000`, name))
 	for reader, consumer := range map[string]string{"consume": r.name + "-consume", "ordered": name} {
-		inbox, received := nats.NewInbox(), 0
+		inbox, pulls, received := nats.NewInbox(), atomic.Int64{}, 0
 		pull := func(batch int) {
 			body := fmt.Appendf(nil, `{"batch":%d,"expires":30000000000,"idle_heartbeat":15000000000}`, batch)
-			_ = c.conn.PublishRequest(r.api+".CONSUMER.MSG.NEXT.feed."+consumer, inbox+"."+strconv.Itoa(received), body) // A failure shows as a stall.
+			_ = c.conn.PublishRequest(r.api+".CONSUMER.MSG.NEXT.feed."+consumer, fmt.Sprint(inbox, ".", pulls.Add(1)), body) // A failure shows as a stall.
 		}
 		c.subscribe(reader, inbox+".*", func(m *nats.Msg) {
+			if m.Reply == "" {
+				// What is left of a pull that expires is asked for again, or a long run would use them all up.
+				if left, _ := strconv.Atoi(m.Header.Get("Nats-Pending-Messages")); m.Header.Get("Status") == "408" && left > 0 {
+					pull(left)
+				}
+				return
+			}
 			if isDurable(reader) {
 				_ = m.Ack() // The message comes again if this is lost.
 			}

@@ -96,6 +96,8 @@ func TestALameDuckIsNoticed(t *testing.T) {
 		plainClient(t, duck.URL(), procbed.AppLogin()) // It keeps the server from stopping.
 		require.NoError(t, duck.Process().Signal(syscall.SIGUSR2))
 		defer duck.Kill()
+		// Until then it would take the login below, and 2.10 would answer nothing after that.
+		testbed.Eventually(t, func() bool { return strings.Contains(duck.Process().Output(), "Entering lame duck mode") })
 
 		c := connect(t, static.New(bed.URLs()...))
 		c.timeout = time.Hour // A reading that waits for the lame duck fails the test.
