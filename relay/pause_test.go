@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,7 +19,8 @@ const pause = 1500 * time.Millisecond
 
 func TestAPausedServerGetsAllThatALeavingClientSent(t *testing.T) {
 	t.Parallel()
-	s := testbed.StartServer(t)
+	// Whatever is sent to a closed socket resets it, and the client's system then drops what it still holds.
+	s := testbed.StartServer(t, func(o *server.Options) { o.DisableShortFirstPing = true })
 	path := testbed.StartProxy(t, s.HostPort())
 	local := dial(t, listen(t, relay.Config{Upstream: inOrder(at(path.URL(), nil))}))
 	local.logIn()
