@@ -12,7 +12,7 @@ const subscriptionTime = 3 * time.Second
 // awaitSubscriptions waits until the nodes of a full mesh have each other's subscriptions. Those
 // arrive after a route is listed, and a message that is sent before them is lost.
 func awaitSubscriptions(nodes []*Server) {
-	Within(subscriptionTime, func() bool { return agreeOnSubscriptions(nodes) })
+	Within(subscriptionTime, func() bool { return len(nodes) < 2 || agreeOnSubscriptions(nodes) })
 }
 
 // agreeOnSubscriptions reports whether all peers of each node have the same number of its
@@ -28,12 +28,13 @@ func agreeOnSubscriptions(nodes []*Server) bool {
 	for _, s := range nodes {
 		srv := s.current()
 		got := counts[srv.ID()]
-		if len(got) == 0 {
-			continue // It is the only node.
-		}
-		// The system account always has some.
-		if slices.Min(got) != slices.Max(got) || got[0] == 0 && srv.SystemAccount() != nil {
+		switch {
+		case len(got) != len(nodes)-1:
+			return false // Two nodes have dialled each other at once, and each has closed the other's route.
+		case slices.Min(got) != slices.Max(got):
 			return false
+		case got[0] == 0 && srv.SystemAccount() != nil:
+			return false // That account always has some.
 		}
 	}
 	return true
