@@ -19,13 +19,15 @@ import (
 	"github.com/natscout/natscout/discovery/static"
 	"github.com/natscout/natscout/failover"
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/jsbed"
 	"github.com/natscout/natscout/internal/testbed/program"
 	"github.com/natscout/natscout/leaf"
 	"github.com/natscout/natscout/relay"
 	"github.com/natscout/natscout/selector"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// A test's end cancels the read of an object, which can leave nats.go's handler behind.
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(jsbed.ChunkHandler)) }
 
 // inOrder returns a Config that tries servers one at a time, as listed.
 func inOrder(servers ...discovery.Server) failover.Config {

@@ -183,13 +183,13 @@ func (b *readerBed) awaitReaders() {
 	b.t.Helper()
 	messages, updates := b.feed.Stored()
 	next, since := strconv.Itoa(max(messages, updates)+1), time.Now()
-	var late []readerName
+	var late []string
 	for time.Since(since) < testbed.Patience {
 		late = nil
 		b.all(func(name readerName, r *record) bool {
 			goesOn := name.reader == "updates" || name.reader == "object" && r.heardAt.After(since) || slices.Contains(r.values, next)
 			if !goesOn {
-				late = append(late, name)
+				late = append(late, fmt.Sprintf("%s waits for %s after %q, with the errors %q", name, next, r.values[max(0, len(r.values)-3):], r.errors))
 			}
 			return goesOn
 		})

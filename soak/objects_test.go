@@ -13,18 +13,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/natscout/natscout/internal/testbed"
+	"github.com/natscout/natscout/internal/testbed/jsbed"
 )
-
-// chunkHandler is the function with which nats.go writes an object's chunks into a pipe.
-// If a chunk comes but the reply to the creation of its consumer does not, Get returns an
-// error and leaves the pipe open, with no reader. The handler then waits for ever.
-const chunkHandler = "github.com/nats-io/nats.go/jetstream.(*obs).Get.func2"
 
 func inChunkHandler(stack []uintptr) bool {
 	frames := runtime.CallersFrames(stack)
 	for more := true; more; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); frame.Function == chunkHandler {
+		if frame, more = frames.Next(); frame.Function == jsbed.ChunkHandler {
 			return true
 		}
 	}

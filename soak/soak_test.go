@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/natscout/natscout/internal/testbed/jsbed"
 	"github.com/natscout/natscout/internal/testbed/program"
 )
 
@@ -31,7 +32,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m,
 		goleak.IgnoreTopFunction(server+".(*fileStore).flushStreamStateLoop"),
 		goleak.IgnoreTopFunction(server+"/ats.Register.func1"),
-		goleak.IgnoreAnyFunction(chunkHandler))
+		goleak.IgnoreAnyFunction(jsbed.ChunkHandler))
 }
 
 func TestSoak(t *testing.T) {

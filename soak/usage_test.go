@@ -20,7 +20,7 @@ import (
 // goroutines and heap are counted by whose code is on the stack.
 type usage struct {
 	goroutines, sockets, heap int
-	stuckReads                int // goroutines in chunkHandler, which are not among the others
+	stuckReads                int // goroutines in jsbed.ChunkHandler, which are not among the others
 }
 
 func measure(sockets int) usage {

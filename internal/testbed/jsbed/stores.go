@@ -27,6 +27,11 @@ func (a *App) startWatcher(tb testing.TB) {
 	})
 }
 
+// ChunkHandler is the function with which nats.go writes an object's chunks into a pipe.
+// If a chunk comes but the reply to the creation of its consumer does not, Get returns an
+// error and leaves the pipe open, with no reader. The handler then waits for ever.
+const ChunkHandler = "github.com/nats-io/nats.go/jetstream.(*obs).Get.func2"
+
 func (a *App) startObjectReads(tb testing.TB) {
 	tb.Helper()
 	store := create(tb, func(ctx context.Context) (jetstream.ObjectStore, error) { return a.js.ObjectStore(ctx, bucket) })
